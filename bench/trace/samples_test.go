@@ -1,0 +1,39 @@
+package trace_test
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/bench/trace"
+)
+
+func TestPublishedTracesHaveTheirKnownCounts(t *testing.T) {
+	dir := os.Getenv("HOTSET_TRACES")
+	if dir == "" {
+		t.Skip("HOTSET_TRACES names no folder of traces")
+	}
+	expected, err := os.ReadFile(filepath.Join(dir, "formats", "expected.tsv"))
+	require.NoError(t, err)
+	rows := strings.Split(strings.TrimSpace(string(expected)), "\n")[1:]
+	require.NotEmpty(t, rows)
+	for _, row := range rows {
+		fields := strings.Split(row, "\t")
+		for _, format := range []trace.Format{trace.Auto, trace.Format(fields[1])} {
+			t.Run(fields[0]+"/"+string(format), func(t *testing.T) {
+				r, err := trace.Open(filepath.Join(dir, "formats", fields[0]), trace.Options{Format: format})
+				require.NoError(t, err)
+				tr, err := trace.Load(r)
+				require.NoError(t, err)
+				require.NoError(t, r.Close())
+				assert.Equal(t, fields[2], strconv.Itoa(tr.Len()))
+				assert.Equal(t, fields[3], strconv.Itoa(tr.Distinct()))
+			})
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package trace
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/hotset-cache/hotset/internal/errs"
+)
+
+const (
+	// maxLine leaves room for a large value, escaped, in a MONITOR line.
+	maxLine = 64 << 20
+	// maxBlocks is 32 MiB of 512-byte blocks in one ARC line.
+	maxBlocks = 1 << 16
+)
+
+var errLongLine = fmt.Errorf("longer than %d MiB: %w", maxLine>>20, errs.ErrTooLarge)
+
+// lines yields a text's lines that are not blank, trimmed.
+type lines struct {
+	scanner *bufio.Scanner
+	number  int64
+	// unended is set when the latest line has no line end.
+	unended bool
+}
+
+func newLines(in io.Reader) *lines {
+	l := &lines{scanner: bufio.NewScanner(in)}
+	l.scanner.Buffer(make([]byte, headSize), maxLine)
+	l.scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if i := bytes.IndexByte(data, '\n'); i >= 0 {
+			return i + 1, data[:i], nil
+		}
+		// What is left after a failed read is only part of a line.
+		if !atEOF || len(data) == 0 || l.scanner.Err() != nil {
+			return 0, nil, nil
+		}
+		l.unended = true
+		return len(data), data, nil
+	})
+	return l
+}
+
+// next returns a line that is valid until the next call.
+func (l *lines) next() ([]byte, error) {
+	for l.number++; l.scanner.Scan(); l.number++ {
+		if line := bytes.TrimSpace(l.scanner.Bytes()); len(line) > 0 {
+			return line, nil
+		}
+	}
+	switch err := l.scanner.Err(); {
+	case err == nil:
+		return nil, io.EOF
+	case errors.Is(err, bufio.ErrTooLong):
+		return nil, l.errorf("%w", errLongLine)
+	default:
+		return nil, l.errorf("%w", err)
+	}
+}
+
+func (l *lines) errorf(format string, args ...any) error {
+	return fmt.Errorf("line %d: %w", l.number, fmt.Errorf(format, args...))
+}
+
+// malformed reports a line that is not of the expected shape.
+func (l *lines) malformed(line []byte, want string) error {
+	if l.unended && l.number > 1 {
+		return l.errorf("%s is not %s: %w", quote(line), want, io.ErrUnexpectedEOF)
+	}
+	return l.errorf("%s is not %s", quote(line), want)
+}
+
+// keyParser reads a key per line. A file that began with numbers only may be
+// LIRS with its first checkpoint far down.
+func keyParser(l *lines, skipCheckpoints bool) parser {
+	return func() (Request, error) {
+		for {
+			line, err := l.next()
+			if err != nil {
+				return Request{}, err
+			}
+			if i := controlByte(line); i >= 0 {
+				return Request{}, l.errorf("byte 0x%02x is not text", line[i])
+			}
+			if !skipCheckpoints || !isCheckpoint(line) {
+				return Request{Key: xxhash.Sum64(line)}, nil
+			}
+		}
+	}
+}
+
+func isCheckpoint(line []byte) bool { return len(line) == 1 && line[0] == '*' }
+
+func lirsParser(l *lines) parser {
+	return func() (Request, error) {
+		for {
+			line, err := l.next()
+			if err != nil {
+				return Request{}, err
+			}
+			if block, ok := parseUint(line); ok {
+				return Request{Key: block}, nil
+			}
+			if !isCheckpoint(line) {
+				return Request{}, l.malformed(line, "a LIRS line (a block number or *)")
+			}
+		}
+	}
+}
+
+func arcParser(l *lines) parser {
+	var block, end uint64
+	return func() (Request, error) {
+		if block == end {
+			line, err := l.next()
+			if err != nil {
+				return Request{}, err
+			}
+			fields, ok := parseARC(line)
+			first, count := fields[0], fields[1]
+			switch {
+			case !ok:
+				return Request{}, l.malformed(line, "an ARC line (first block, count and two more numbers)")
+			case count > maxBlocks || first > math.MaxUint64-count:
+				return Request{}, l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, errs.ErrTooLarge)
+			case count == 0:
+				return Request{}, l.errorf("%s asks for no blocks", quote(line))
+			}
+			block, end = first, first+count
+		}
+		block++
+		return Request{Key: block - 1}, nil
+	}
+}
+
+func parseARC(line []byte) (fields [4]uint64, ok bool) {
+	n := 0
+	for field := range bytes.FieldsSeq(line) {
+		if n == len(fields) {
+			return fields, false
+		}
+		if fields[n], ok = parseUint(field); !ok {
+			return fields, false
+		}
+		n++
+	}
+	return fields, n == len(fields)
+}
+
+func isARCLine(line []byte) bool {
+	_, ok := parseARC(line)
+	return ok
+}
+
+// numberedInOrder tells ARC from other tables of four numbers: its last column
+// counts the lines.
+func numberedInOrder(lines [][]byte) bool {
+	first, _ := parseARC(lines[0])
+	second, _ := parseARC(lines[min(1, len(lines)-1)])
+	return len(lines) == 1 || second[3] == first[3]+1
+}
+
+// parseUint is strconv.ParseUint for base 10, without a conversion to string.
+func parseUint(b []byte) (uint64, bool) {
+	if len(b) > 19 {
+		n, err := strconv.ParseUint(string(b), 10, 64)
+		return n, err == nil
+	}
+	var n uint64
+	for _, c := range b {
+		if c-'0' > 9 {
+			return 0, false
+		}
+		n = n*10 + uint64(c-'0')
+	}
+	return n, len(b) > 0
+}
+
+// quote shows a piece of the input in an error.
+func quote[T string | []byte](text T) string {
+	const limit = 60
+	if len(text) > limit {
+		return strconv.Quote(string(text[:limit])) + "..."
+	}
+	return strconv.Quote(string(text))
+}

@@ -1,0 +1,49 @@
+package trace
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+const (
+	// maxDisorder allows for logs that are written when a request ends, and for
+	// a clock that is set back.
+	maxDisorder = time.Hour
+	// maxSpan bounds a trace's length and a TTL, so that their sum, added to a
+	// date of today, fits in 64 bits of nanoseconds.
+	maxSpan = 50 * 365 * 24 * time.Hour
+)
+
+// timeline turns a file's timestamps into Request.Time.
+type timeline struct {
+	started bool
+	first   float64
+	now     time.Duration
+}
+
+// at takes a timestamp in seconds, from any origin. A float64 holds a Unix time
+// to within a microsecond.
+func (t *timeline) at(seconds float64) (time.Duration, error) {
+	if !t.started {
+		t.started, t.first = true, seconds
+	}
+	elapsed := seconds - t.first
+	if !(math.Abs(elapsed) <= maxSpan.Seconds()) {
+		return 0, fmt.Errorf("the time is %.3g years from the first request's", elapsed/(365*24*3600))
+	}
+	now := time.Duration(math.Round(elapsed*1e6)) * time.Microsecond
+	if back := t.now - now; back > maxDisorder {
+		return 0, fmt.Errorf("the time goes back by %v, but requests must be in order", back)
+	}
+	t.now = max(t.now, now)
+	return t.now, nil
+}
+
+// lifetime converts a TTL in seconds, of which 0 or less means none.
+func lifetime(seconds float64) time.Duration {
+	if !(seconds > 0) {
+		return 0
+	}
+	return max(time.Duration(math.Round(min(seconds, maxSpan.Seconds())*1e3)), 1) * time.Millisecond
+}
