@@ -62,13 +62,23 @@ func (c *Clock) Now() int64 {
 	return int64(time.Since(c.start))
 }
 
-// After returns the deadline d from now. However long d is, it is not Never.
-func (c *Clock) After(d time.Duration) int64 {
-	now := c.Now()
-	if now > 0 && int64(d) > latestTime-now {
-		return latestTime
+// Recent returns the present, or during a burst a moment a few milliseconds ago.
+func (c *Clock) Recent() int64 {
+	if horizon := c.horizon.Load(); horizon != withdrawn {
+		return horizon - int64(lead)
 	}
-	return min(now+int64(d), latestTime)
+	now := c.Now()
+	c.count(now)
+	return now
+}
+
+// After returns the deadline d from now.
+func (c *Clock) After(d time.Duration) int64 { return Add(c.Now(), d) }
+
+// Add returns the deadline d after the moment now. However long d is, the
+// deadline is not Never.
+func Add(now int64, d time.Duration) int64 {
+	return now + min(int64(d), latestTime-max(now, 0))
 }
 
 // Before reports whether the present is before deadline.
@@ -78,13 +88,18 @@ func (c *Clock) Before(deadline int64) bool {
 
 func (c *Clock) beforeExactly(deadline int64) bool {
 	now := c.Now()
-	if c.source == nil && deadline-now > int64(lead) && c.asked.Add(1)%burst == 0 {
-		c.endBurst(now)
+	if deadline > now+int64(lead) {
+		c.count(now)
 	}
 	return now < deadline
 }
 
-func (c *Clock) endBurst(now int64) {
+// count notes a reading that a horizon would have saved, and raises one if such
+// readings come in a burst.
+func (c *Clock) count(now int64) {
+	if c.source != nil || c.asked.Add(1)%burst != 0 {
+		return
+	}
 	frequent := now-c.burstStart.Swap(now) < int64(burstSpan)
 	if frequent && c.horizon.CompareAndSwap(withdrawn, now+int64(lead)) {
 		time.AfterFunc(hold, func() { c.horizon.Store(withdrawn) })

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/hotset-cache/hotset/policy"
+)
+
+const (
+	tickFraction = 24
+
+	// A table takes a census of one group every so many insertions: more seldom in
+	// a larger cache, where each group matters less.
+	minCensusPeriod  = 4
+	maxCensusPeriod  = 64
+	entriesPerPeriod = 512
+)
+
+// census is a table's progress in showing its groups to a policy.Learner.
+type census struct {
+	wait  int32 // insertions until the next one
+	group int32
+	words [groupSlots]policy.Word
+}
+
+// now returns the present for the policy. It may call Options.Now, so no lock may be held.
+func (c *Cache[K, V]) now() policy.Now {
+	now := policy.Now{Stamp: policy.Word(c.stamp.Load())}
+	if c.traits.Time {
+		now.Time = time.Duration(c.clock.Recent())
+	}
+	return now
+}
+
+// admit tells the policy of a new key, and claims a slot for it.
+func (c *Cache[K, V]) admit(t *table[K, V], hash uint64, now policy.Now) position {
+	// Tables of a large cache report in batches, to keep off the shared counter.
+	if t.untold++; t.untold >= 1<<min(t.depth, 4) {
+		c.tick(int(t.untold))
+		t.untold = 0
+	}
+	if c.learner != nil {
+		if t.wait--; t.wait < 0 {
+			c.takeCensus(t, now)
+		}
+	}
+	var word policy.Word
+	if t.histories != nil {
+		word = c.learner.Recall(&t.histories[t.home(hash)], hash, now)
+	} else {
+		word = c.evictor.Insert(hash, now)
+	}
+	p := t.claim(hash, word)
+	t.newcomer = int32(p) + 1
+	return p
+}
+
+func (c *Cache[K, V]) ticksPerInsertion() float64 {
+	return float64(c.traits.Ticks) / c.budget.capacity()
+}
+
+// tick moves the stamp on by some insertions.
+func (c *Cache[K, V]) tick(insertions int) {
+	ticks := c.ticks.Add(uint64(float64(insertions) * c.ticksPerInsertion() * (1 << tickFraction)))
+	stamp := uint32(ticks>>tickFraction)<<1 | 1
+	for {
+		old := c.stamp.Load()
+		if int32(stamp-old) <= 0 || c.stamp.CompareAndSwap(old, stamp) {
+			return
+		}
+	}
+}
+
+func (c *Cache[K, V]) takeCensus(t *table[K, V], now policy.Now) {
+	period := min(max(c.Len()/entriesPerPeriod, minCensusPeriod), maxCensusPeriod)
+	g := t.next(int(t.census.group))
+	t.wait, t.census.group = int32(period-1), int32(g)
+
+	var before [groupSlots]policy.Word
+	slots, n := occupied(t.groups[g].control.Load()), 0
+	for s := slots; s != 0; s, n = s.rest(), n+1 {
+		before[n] = t.word(positionOf(g, s.first()))
+	}
+	t.words = before
+	var history *policy.History
+	if t.histories != nil {
+		history = &t.histories[g]
+	}
+	// This table gets one in 2^depth of the cache's insertions.
+	lap := float64(period*len(t.groups)) * float64(uint64(1)<<t.depth)
+	c.learner.Census(t.words[:n], history, lap*c.ticksPerInsertion(), now)
+	for s, i := slots, 0; s != 0; s, i = s.rest(), i+1 {
+		t.changeWord(positionOf(g, s.first()), before[i], t.words[i])
+	}
+}

@@ -1,0 +1,102 @@
+package engine
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"math/bits"
+	"math/rand/v2"
+	"reflect"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+type keyKind uint8
+
+const (
+	otherKey keyKind = iota
+	stringKey
+	integerKey
+)
+
+func kindOf[K comparable]() keyKind {
+	switch kind := reflect.TypeFor[K]().Kind(); {
+	case kind == reflect.String:
+		return stringKey
+	case reflect.Int <= kind && kind <= reflect.Uintptr:
+		return integerKey
+	}
+	return otherKey
+}
+
+// A hasher hashes keys with secrets of its own, so that nobody can choose keys
+// that collide. Integers and short strings are mixed in place, because a call to
+// maphash would be a third of a hit.
+//
+// From the top of a hash, 24 bits choose the table, 8 are the tag, 13 choose the
+// group, 3 say where in it a sample starts, and 16 are left to the policy.
+type hasher[K comparable] struct {
+	kind       keyKind
+	repeatable bool
+	secret     [3]uint64
+	seed       maphash.Seed
+}
+
+func newHasher[K comparable](random func() uint64, repeatable bool) hasher[K] {
+	return hasher[K]{
+		kind:       kindOf[K](),
+		repeatable: repeatable,
+		secret:     [3]uint64{random(), random(), random() | 1},
+		seed:       maphash.MakeSeed(),
+	}
+}
+
+func (h *hasher[K]) hash(key K) uint64 {
+	var a, b, n uint64
+	switch h.kind {
+	case integerKey:
+		a = asInteger(&key)
+		b = a
+	case stringKey:
+		s := asString(&key)
+		n = uint64(len(s))
+		switch p := asBytes(s); {
+		case n > 16 && !h.repeatable:
+			return maphash.String(h.seed, s)
+		case n > 16:
+			a = xxhash.Sum64String(s)
+		case n >= 8:
+			a, b = binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(p[n-8:])
+		case n >= 4:
+			a, b = uint64(binary.LittleEndian.Uint32(p)), uint64(binary.LittleEndian.Uint32(p[n-4:]))
+		case n > 0:
+			a = uint64(p[0]) | uint64(p[n/2])<<8 | uint64(p[n-1])<<16
+		}
+	default:
+		return maphash.Comparable(h.seed, key)
+	}
+	return fold(fold(a^h.secret[0], b^h.secret[1])^n, h.secret[2])
+}
+
+// fold mixes two words by multiplying them and joining the product's halves.
+func fold(a, b uint64) uint64 {
+	hi, lo := bits.Mul64(a, b)
+	return hi ^ lo
+}
+
+// golden is 2^64 divided by the golden ratio. Its multiples spread evenly.
+const golden = 0x9e3779b97f4a7c15
+
+// newRandom returns a source of random bits for concurrent use, which repeats
+// itself if seed is not zero.
+func newRandom(seed uint64) func() uint64 {
+	if seed == 0 {
+		return rand.Uint64
+	}
+	var state atomic.Uint64
+	state.Store(seed)
+	return func() uint64 {
+		x := state.Add(golden)
+		return fold(fold(x, x^golden), golden)
+	}
+}

@@ -1,0 +1,199 @@
+package engine
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"github.com/hotset-cache/hotset/internal/clock"
+)
+
+// Expired entries are removed in passes over the tables. The cache, each table and
+// each group know a moment before which nothing in them expires, so a pass starts
+// only when something may be due and opens only those groups. A pass goes in short
+// steps, taken by a timer, and by writes that would otherwise evict.
+const (
+	// The work of one step, where looking at a table is 1.
+	groupWork   = 8
+	writerSweep = 64 * groupWork
+	timerSweep  = 128 * groupWork
+
+	// Between passes the sweeper rests, longer in a large cache.
+	minRest      = 10 * time.Millisecond
+	restPerTable = 200 * time.Microsecond
+
+	// The timer of a cache that was dropped without Close lingers this long at most.
+	maxSleep = 10 * time.Minute
+	// A clock of the user's can jump, so the timer must look in more often.
+	maxSleepOnUsersClock = time.Second
+)
+
+type sweeper struct {
+	due    atomic.Int64 // when the next step is wanted
+	cursor uint64       // the hash at which the pass goes on; guarded by Cache.roomMu
+
+	clock    *clock.Clock
+	wake     func() // nil if there is to be no timer
+	maxSleep time.Duration
+
+	mu       sync.Mutex // taken last
+	passing  bool
+	earliest int64 // of the deadlines heard of since the last pass began
+	rested   int64 // no pass begins before this
+	timer    *time.Timer
+}
+
+func (c *Cache[K, V]) initSweeper(o Options[K, V]) {
+	s := &c.sweeper
+	s.due.Store(clock.Never)
+	s.clock, s.earliest, s.rested, s.maxSleep = c.clock, clock.Never, lapsed, maxSleep
+	if o.Now != nil {
+		s.maxSleep = maxSleepOnUsersClock
+	}
+	if o.Now == nil || o.Seed == 0 {
+		cache := weak.Make(c) // the timer must not keep the cache alive
+		s.wake = func() {
+			if c := cache.Value(); c != nil {
+				c.sweepInBackground()
+			}
+		}
+	}
+}
+
+// expect tells the sweeper of a deadline. No lock may be held.
+func (s *sweeper) expect(deadline int64) {
+	now := s.clock.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.earliest = min(s.earliest, deadline)
+	if due := max(s.earliest, s.rested); !s.passing && due < s.due.Load() {
+		s.plan(due, now)
+	}
+}
+
+// plan needs s.mu.
+func (s *sweeper) plan(due, now int64) {
+	s.due.Store(due)
+	if s.wake == nil || due == clock.Never {
+		return
+	}
+	sleep := time.Duration(min(due, clock.Add(now, s.maxSleep)) - now)
+	if s.timer == nil {
+		s.timer = time.AfterFunc(sleep, s.wake)
+	} else {
+		s.timer.Reset(sleep)
+	}
+}
+
+func (s *sweeper) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.wake = nil
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// sweepDue reports whether expired entries may be waiting. No lock may be held.
+func (c *Cache[K, V]) sweepDue() bool {
+	due := c.sweeper.due.Load()
+	return due != clock.Never && due <= c.clock.Recent()
+}
+
+func (c *Cache[K, V]) sweepInBackground() {
+	s := &c.sweeper
+	for !c.closed.Load() {
+		j, now := job[K, V]{now: c.now()}, c.clock.Now()
+		c.roomMu.Lock()
+		swept := c.sweep(now, timerSweep, &j)
+		c.budget.release(&j.freed)
+		c.roomMu.Unlock()
+		if !swept {
+			s.mu.Lock()
+			s.plan(s.due.Load(), now)
+			s.mu.Unlock()
+			return
+		}
+		c.notify(&j)
+		runtime.Gosched()
+	}
+}
+
+// sweep takes one step if one is due, and reports whether it did. It needs c.roomMu.
+func (c *Cache[K, V]) sweep(now int64, work int, j *job[K, V]) bool {
+	s := &c.sweeper
+	if now < s.due.Load() {
+		return false
+	}
+	s.mu.Lock()
+	if !s.passing {
+		s.passing, s.earliest = true, clock.Never
+	}
+	s.mu.Unlock()
+
+	earliest, finished := int64(clock.Never), false
+	for work > 0 && !finished {
+		t := c.tables.lock(s.cursor)
+		if work -= 1 + c.sweepTable(t, now, work, j); now < t.due {
+			earliest, s.cursor = min(earliest, t.due), t.end()
+			finished = s.cursor == 0
+		}
+		c.unlock(t)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.earliest = min(s.earliest, earliest)
+	if finished {
+		s.passing = false
+		s.rested = clock.Add(now, max(minRest, restPerTable<<c.tables.index.Load().depth))
+		s.plan(max(s.earliest, s.rested), now)
+	}
+	return true
+}
+
+// sweepTable removes expired entries within the work allowed, and returns the work
+// done. If it gets through the table, t.due moves past now.
+func (c *Cache[K, V]) sweepTable(t *table[K, V], now int64, allowed int, j *job[K, V]) (work int) {
+	if now < t.due {
+		return 0
+	}
+	present, earliest := float64(now), neverDue
+	for g := range t.dues {
+		if float64(t.dues[g]) <= present {
+			if work >= allowed {
+				return work
+			}
+			// A group that is due only by rounding is free, or the step could never pass it.
+			was := t.dues[g]
+			if t.dues[g] = c.sweepGroup(t, g, now, j); t.dues[g] != was {
+				work += groupWork
+			}
+		}
+		if t.dues[g] < earliest {
+			earliest = t.dues[g]
+		}
+	}
+	if t.due = clock.Never; earliest != neverDue {
+		t.due = max(int64(earliest), now+1)
+	}
+	return work
+}
+
+func (c *Cache[K, V]) sweepGroup(t *table[K, V], g int, now int64, j *job[K, V]) (due float32) {
+	earliest := int64(clock.Never)
+	for s := occupied(t.groups[g].control.Load()); s != 0; s = s.rest() {
+		p := positionOf(g, s.first())
+		if e := t.entry(p); e.aliveAt(now) {
+			earliest = min(earliest, e.deadline())
+		} else {
+			c.remove(t, p, Expired, j)
+		}
+	}
+	if earliest == clock.Never {
+		return neverDue
+	}
+	return roundDown(earliest)
+}

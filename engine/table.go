@@ -1,0 +1,247 @@
+package engine
+
+import (
+	"math"
+	"math/bits"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hotset-cache/hotset/internal/clock"
+	"github.com/hotset-cache/hotset/policy"
+)
+
+// Vocabulary:
+//
+//   - A slot holds one entry. Seven slots make a group, which is one cache line.
+//   - A key's home is the group its hash points to. If that is full the key goes to
+//     the next group with a free slot, and each group it passes counts it as overflow.
+//     A search ends at the first group without overflow, so no tombstones are needed.
+//   - A table holds the keys whose hashes share a prefix. It never changes size and
+//     its entries never move: a larger or smaller table replaces it.
+//
+// Readers take no lock. A write takes effect when it stores the slot's pointer;
+// tags and overflow counts are set before that and cleared after, so they never
+// hide an entry.
+
+const (
+	groupSlots = 7
+
+	tagOnes       = 0x0001010101010101
+	tagTops       = 0x0080808080808080
+	overflowShift = 56
+	maxOverflow   = 0xff // a count that gets here stays here
+	farAway       = 0xf  // this many groups from home, or more
+)
+
+type group[K comparable, V any] struct {
+	// control has a byte of each slot's hash, zero for a free slot, and the overflow
+	// count on top.
+	control atomic.Uint64
+	slots   [groupSlots]entry[K, V]
+}
+
+// A ledger is the part of a group that holds no pointers.
+type ledger struct {
+	words [groupSlots]uint32 // policy words; accessed atomically
+	away  uint32             // 4 bits a slot: how far its entry is from home
+}
+
+// A position is a group's index times 8, plus a slot's.
+type position int
+
+const nowhere position = -1
+
+func positionOf(group, slot int) position { return position(group<<3 | slot) }
+func (p position) group() int             { return int(p >> 3) }
+func (p position) slot() int              { return int(p & 7) }
+
+// A slotSet has the top bit set in the byte of each of its slots.
+type slotSet uint64
+
+func (s slotSet) first() int    { return bits.TrailingZeros64(uint64(s)) >> 3 }
+func (s slotSet) rest() slotSet { return s & (s - 1) }
+
+func tagOf(hash uint64) uint64 { return max(hash>>32&0xff, 1) }
+
+// tagged returns the slots with the given tag, and rarely one more.
+func tagged(control, tag uint64) slotSet {
+	x := control ^ tag*tagOnes
+	return slotSet((x - tagOnes) &^ x & tagTops)
+}
+
+func occupied(control uint64) slotSet {
+	const lows = tagTops - tagOnes
+	return slotSet((control&lows + lows | control) & tagTops)
+}
+
+type table[K comparable, V any] struct {
+	groups  []group[K, V]
+	ledgers []ledger
+	span
+	_ [64]byte // writers must not disturb the line that readers use
+
+	mu        sync.Mutex
+	retired   bool // replaced by another table, and frozen
+	count     int
+	low, high int              // outside these counts, the table is replaced
+	costs     []int64          // by position; nil without a cost function
+	histories []policy.History // by group; only in a full cache with a Learner
+	loads     map[K]*load[V]
+	due       int64     // no entry expires before this
+	dues      []float32 // the same by group; nil until an entry has a deadline
+	evictionState
+}
+
+func newTable[K comparable, V any](s span, groups int, costs bool) *table[K, V] {
+	t := &table[K, V]{span: s, due: clock.Never}
+	// The allocator rounds sizes up; use what it gives.
+	t.groups = slices.Grow(t.groups, groups)
+	t.groups = t.groups[:cap(t.groups)]
+	t.ledgers = make([]ledger, len(t.groups))
+	if costs {
+		t.costs = make([]int64, positionOf(len(t.groups), 0))
+	}
+	return t
+}
+
+func (t *table[K, V]) home(hash uint64) int {
+	return int(uint64(uint32(hash)) * uint64(len(t.groups)) >> 32)
+}
+
+func (t *table[K, V]) next(group int) int {
+	if group++; group == len(t.groups) {
+		return 0
+	}
+	return group
+}
+
+// find returns key's entry, expired or not, and its position.
+func (t *table[K, V]) find(hash uint64, key K) (entry[K, V], position) {
+	g, tag := t.home(hash), tagOf(hash)
+	for range t.groups {
+		grp := &t.groups[g]
+		control := grp.control.Load()
+		for s := tagged(control, tag); s != 0; s = s.rest() {
+			if e := grp.slots[s.first()].load(); e.exists() && e.pair().key == key {
+				return e, positionOf(g, s.first())
+			}
+		}
+		if control>>overflowShift == 0 {
+			break
+		}
+		g = t.next(g)
+	}
+	return entry[K, V]{}, nowhere
+}
+
+// all yields every entry, expired or not.
+func (t *table[K, V]) all(yield func(position, entry[K, V]) bool) {
+	for g := range t.groups {
+		for s := occupied(t.groups[g].control.Load()); s != 0; s = s.rest() {
+			p := positionOf(g, s.first())
+			if e := t.entry(p); e.exists() && !yield(p, e) {
+				return
+			}
+		}
+	}
+}
+
+func (t *table[K, V]) entry(p position) entry[K, V] {
+	return t.groups[p.group()].slots[p.slot()].load()
+}
+
+func (t *table[K, V]) word(p position) policy.Word {
+	return policy.Word(atomic.LoadUint32(&t.ledgers[p.group()].words[p.slot()]))
+}
+
+// changeWord stores a word unless another goroutine has changed it meanwhile.
+func (t *table[K, V]) changeWord(p position, from, to policy.Word) {
+	if from != to {
+		atomic.CompareAndSwapUint32(&t.ledgers[p.group()].words[p.slot()], uint32(from), uint32(to))
+	}
+}
+
+// The methods below need the lock.
+
+func (t *table[K, V]) holds(p position) bool {
+	return t.groups[p.group()].control.Load()>>(8*p.slot())&0xff != 0
+}
+
+func (t *table[K, V]) cost(p position) int64 {
+	if t.costs == nil {
+		return 0
+	}
+	return t.costs[p]
+}
+
+// claim takes a slot for a key that is not in the table, to be filled at once.
+// There is always one, because t.high is less than the number of slots.
+func (t *table[K, V]) claim(hash uint64, w policy.Word) position {
+	for g, away := t.home(hash), 0; ; g, away = t.next(g), away+1 {
+		grp := &t.groups[g]
+		control := grp.control.Load()
+		if free := occupied(control) ^ tagTops; free != 0 {
+			slot, l := free.first(), &t.ledgers[g]
+			l.away = l.away&^(farAway<<(4*slot)) | uint32(min(away, farAway))<<(4*slot)
+			atomic.StoreUint32(&l.words[slot], uint32(w))
+			grp.control.Store(control | tagOf(hash)<<(8*slot))
+			t.count++
+			return positionOf(g, slot)
+		}
+		if control>>overflowShift != maxOverflow {
+			grp.control.Store(control + 1<<overflowShift)
+		}
+	}
+}
+
+// fill puts an entry in a claimed slot, or over the entry of the same key. It
+// reports whether the entry expires sooner than the table was due.
+func (t *table[K, V]) fill(p position, e entry[K, V], cost int64) (sooner bool) {
+	if t.costs != nil {
+		t.costs[p] = cost
+	}
+	t.groups[p.group()].slots[p.slot()].store(e)
+	deadline := e.deadline()
+	if deadline == clock.Never {
+		return false
+	}
+	if t.dues == nil {
+		t.dues = slices.Repeat([]float32{neverDue}, len(t.groups))
+	}
+	if due := roundDown(deadline); due < t.dues[p.group()] {
+		t.dues[p.group()] = due
+	}
+	sooner = deadline < t.due
+	t.due = min(t.due, deadline)
+	return sooner
+}
+
+var neverDue = float32(math.Inf(1))
+
+// roundDown shortens a deadline to 32 bits, which are never later than it.
+func roundDown(deadline int64) float32 {
+	d := float64(deadline)
+	return float32(d - math.Abs(d)/(1<<22))
+}
+
+// remove frees a slot and returns the home of its key. It reads the entry only if
+// that is very far from home, so an eviction seldom waits for the victim's memory.
+func (t *table[K, V]) remove(p position, h *hasher[K]) (home int) {
+	away := int(t.ledgers[p.group()].away >> (4 * p.slot()) & farAway)
+	if away == farAway {
+		home = t.home(h.hash(t.entry(p).pair().key))
+	} else if home = p.group() - away; home < 0 {
+		home += len(t.groups)
+	}
+	grp := &t.groups[p.group()]
+	grp.slots[p.slot()].store(entry[K, V]{})
+	grp.control.Store(grp.control.Load() &^ (0xff << (8 * p.slot())))
+	for g := home; g != p.group(); g = t.next(g) {
+		if control := t.groups[g].control.Load(); control>>overflowShift != maxOverflow {
+			t.groups[g].control.Store(control - 1<<overflowShift)
+		}
+	}
+	t.count--
+	return home
+}
