@@ -1,0 +1,70 @@
+package wire
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+// Stats describe a Client's traffic since it was made, for all its users together.
+type Stats struct {
+	Pipelines uint64
+	Commands  uint64
+	Failures  uint64 // pipelines that got no answer
+	// Total, P50 and P99 describe the round trips of answered pipelines. The
+	// percentiles are rounded up, by at most a fifth.
+	Total, P50, P99 time.Duration
+	BreakerOpen     bool // for any server
+}
+
+// Bucket i of a meter counts round trips of up to 2^(i/perDoubling) nanoseconds.
+const (
+	perDoubling = 4
+	buckets     = 40 * perDoubling // to about a quarter of an hour
+)
+
+type meter struct {
+	commands, failures atomic.Uint64
+	total              atomic.Int64
+	trips              [buckets]atomic.Uint64
+}
+
+func (m *meter) record(commands int, took time.Duration, err error) {
+	m.commands.Add(uint64(commands)) //nolint:gosec // a length
+	if err != nil {
+		m.failures.Add(1)
+		return
+	}
+	m.total.Add(int64(took))
+	m.trips[min(int(math.Ceil(perDoubling*math.Log2(float64(max(took, 1))))), buckets-1)].Add(1)
+}
+
+// Stats returns the present figures.
+func (c *Client) Stats() Stats {
+	m := &c.meter
+	var upTo [buckets]uint64
+	var answers uint64
+	for i := range upTo {
+		answers += m.trips[i].Load()
+		upTo[i] = answers
+	}
+	percentile := func(p uint64) time.Duration {
+		if answers == 0 {
+			return 0
+		}
+		i, _ := slices.BinarySearch(upTo[:], (answers*p+99)/100)
+		return time.Duration(math.Exp2(float64(i) / perDoubling))
+	}
+	s := Stats{
+		Commands: m.commands.Load(), Failures: m.failures.Load(),
+		Total: time.Duration(m.total.Load()), P50: percentile(50), P99: percentile(99),
+	}
+	s.Pipelines = answers + s.Failures
+	c.eachLane(func(l *lane) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		s.BreakerOpen = s.BreakerOpen || l.breaker.open(now())
+	})
+	return s
+}
