@@ -83,10 +83,6 @@ func failed(err error) bool { return err != nil && !errors.Is(err, redis.Nil) }
 
 // answered reports whether err is a reply from the server.
 func answered(err error) bool {
-	// go-redis's own wrappers pass for replies whatever they hold.
-	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
-		err = inner
-	}
 	_, ok := errors.AsType[redis.Error](err)
 	return ok
 }

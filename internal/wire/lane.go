@@ -93,10 +93,11 @@ func (l *lane) hire() *batch {
 	}
 	l.senders++
 	l.lastSent = t
-	l.breaker.asked(t)
-
 	b := newBatch(l, t)
 	l.drop(b.take(l.queue[l.head:]))
+	if len(b.ops) > 0 {
+		l.breaker.asked(t)
+	}
 	if extra := l.hire(); extra != nil {
 		go l.drain(extra)
 	}
