@@ -55,13 +55,9 @@ func (c *Cache[K, V]) admit(t *table[K, V], hash uint64, now policy.Now) positio
 	return p
 }
 
-func (c *Cache[K, V]) ticksPerInsertion() float64 {
-	return float64(c.traits.Ticks) / c.budget.capacity()
-}
-
 // tick moves the stamp on by some insertions.
 func (c *Cache[K, V]) tick(insertions int) {
-	ticks := c.ticks.Add(uint64(float64(insertions) * c.ticksPerInsertion() * (1 << tickFraction)))
+	ticks := c.ticks.Add(uint64(float64(insertions*c.traits.Ticks) / c.budget.capacity() * (1 << tickFraction)))
 	stamp := uint32(ticks>>tickFraction)<<1 | 1
 	for {
 		old := c.stamp.Load()
@@ -82,13 +78,13 @@ func (c *Cache[K, V]) takeCensus(t *table[K, V], now policy.Now) {
 		before[n] = t.word(positionOf(g, s.first()))
 	}
 	t.words = before
-	var history *policy.History
-	if t.histories != nil {
-		history = &t.histories[g]
-	}
 	// This table gets one in 2^depth of the cache's insertions.
-	lap := float64(period*len(t.groups)) * float64(uint64(1)<<t.depth)
-	c.learner.Census(t.words[:n], history, lap*c.ticksPerInsertion(), now)
+	lap, capacity := float64(period*len(t.groups))*float64(uint64(1)<<t.depth), c.budget.capacity()
+	place := policy.Census{Entries: t.words[:n], Ticks: lap * float64(c.traits.Ticks) / capacity, Insertions: period, Capacity: int(capacity)}
+	if t.histories != nil {
+		place.History = &t.histories[g]
+	}
+	c.learner.Survey(place, now)
 	for s, i := slots, 0; s != 0; s, i = s.rest(), i+1 {
 		t.changeWord(positionOf(g, s.first()), before[i], t.words[i])
 	}

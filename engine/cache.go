@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/hotset-cache/hotset/internal/clock"
-	"github.com/hotset-cache/hotset/lru"
+	"github.com/hotset-cache/hotset/adaptive"
 	"github.com/hotset-cache/hotset/policy"
 )
 
@@ -73,7 +73,7 @@ func New[K comparable, V any](o Options[K, V]) (*Cache[K, V], error) {
 		loadTimeout: cmp.Or(o.LoadTimeout, defaultLoadTimeout),
 	}
 	if o.Policy == nil {
-		o.Policy = lru.New()
+		o.Policy = adaptive.New()
 	}
 	if c.evictor, c.traits, err = o.Policy.New(policy.Env{Random: c.random}); err != nil {
 		return nil, fmt.Errorf("engine: Policy: %w", err)

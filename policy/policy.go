@@ -109,10 +109,20 @@ type Learner interface {
 	// Recall stands in for Insert in a full cache. If the key was here before, h is
 	// the history that Remember was given.
 	Recall(h *History, hash uint64, now Now) Word
-	// Census shows a few neighbouring entries and their history, which is nil until
-	// the cache is full. Each place is shown in turn, once in about the given
-	// number of ticks and at least once in 16 cachefuls. Census may change the words.
-	Census(entries []Word, h *History, ticks float64, now Now)
+	// Survey is shown one place in the table after another, and each at least once
+	// while 16 cachefuls are inserted.
+	Survey(c Census, now Now)
+}
+
+// A Census is the state of one place in the table. Survey may change its words,
+// and must not keep them.
+type Census struct {
+	Entries []Word
+	History *History // nil until the cache is full
+
+	Ticks      float64 // between two showings of this place
+	Insertions int     // between two calls of Survey
+	Capacity   int     // about how many entries the full cache holds
 }
 
 // A History is a Learner's own memory for the keys of one place in the table:
