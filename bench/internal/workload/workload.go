@@ -1,0 +1,185 @@
+// Package workload drives in-process caches for benchmarks, so that hotset's own
+// suite and the comparison with its peers do the same work.
+package workload
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hotset-cache/hotset/bench/trace"
+)
+
+// A Cache is a contender.
+type Cache[K comparable, V any] interface {
+	Get(K) (V, bool)
+	Set(K, V) error
+	Close()
+}
+
+// A Spec describes a workload.
+type Spec struct {
+	Name       string
+	Keys       int           // distinct keys
+	Room       int           // the cache's bound; 0 for room to spare
+	TTL        time.Duration // 0 for none
+	Writes     int           // overwrites among 100 requests
+	SetOnMiss  bool
+	Uniform    bool // rather than Zipf with exponent 0.95
+	Absent     bool // ask only for keys that were never set
+	Goroutines []int
+}
+
+// Core is the set of workloads behind the headline figures.
+var Core = []Spec{
+	{Name: "reads-20k", Keys: 20_000},
+	{Name: "reads-20k-ttl", Keys: 20_000, TTL: time.Hour},
+	{Name: "mixed-20k-ttl", Keys: 20_000, TTL: time.Hour, Writes: 25},
+	{Name: "reads-800k-ttl", Keys: 800_000, TTL: time.Hour},
+	{Name: "churn-800k-ttl", Keys: 800_000, Room: 80_000, TTL: time.Hour, SetOnMiss: true},
+}
+
+// Bound returns the most entries that the cache may hold.
+func (s Spec) Bound() int { return cmp.Or(s.Room, s.Keys+s.Keys/4) }
+
+// StringKey is the usual key: 8 to 13 bytes in an allocation of its own.
+func StringKey(i int) string { return fmt.Sprint("user:", 100+i) }
+
+// requests is long enough that the order does not fit in the processor's caches or
+// in its branch predictor.
+const requests = 1 << 22
+
+// A Workload is a Spec with its keys and requests made.
+type Workload[K comparable, V any] struct {
+	Spec
+	stored   []K
+	requests []K // equal to stored keys, but from other allocations
+	writes   [1 << 16]bool
+	value    V
+}
+
+// New makes the requests for s.
+func New[K comparable, V any](s Spec, key func(int) K, value V) (*Workload[K, V], error) {
+	w := &Workload[K, V]{Spec: s, value: value, stored: make([]K, s.Keys), requests: make([]K, 0, requests)}
+	r := rand.New(rand.NewPCG(1, 1))
+	for i := range w.stored {
+		w.stored[i] = key(i)
+	}
+	asked := make([]K, s.Keys)
+	for i := range asked {
+		if asked[i] = key(i); s.Absent {
+			asked[i] = key(i + s.Keys)
+		}
+	}
+	r.Shuffle(len(asked), func(i, j int) { asked[i], asked[j] = asked[j], asked[i] })
+	for i := range w.writes {
+		w.writes[i] = r.IntN(100) < s.Writes
+	}
+	zipf, err := trace.Generate(trace.Workload{Pattern: trace.Zipf, Keys: s.Keys, Requests: requests, Exponent: 0.95, Seed: 1})
+	for err == nil {
+		var next trace.Request
+		if next, err = zipf.Next(); s.Uniform {
+			next.Key = r.Uint64()
+		}
+		w.requests = append(w.requests, asked[next.Key%uint64(s.Keys)])
+	}
+	if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return w, nil
+}
+
+// Warm brings a new cache to its steady state.
+func (w *Workload[K, V]) Warm(c Cache[K, V]) error {
+	for _, key := range w.stored[:min(w.Keys, w.Bound())] {
+		if err := c.Set(key, w.value); err != nil {
+			return err
+		}
+	}
+	if w.SetOnMiss {
+		w.serve(c, requests/2, min(requests/2, 16*w.Bound()))
+	}
+	runtime.GC()
+	return nil
+}
+
+// Run times b.N requests, shared among some goroutines, and reports the hit ratio.
+func (w *Workload[K, V]) Run(b *testing.B, c Cache[K, V], goroutines int) {
+	var reads, hits atomic.Int64
+	var wg sync.WaitGroup
+	b.ResetTimer()
+	for g := range goroutines {
+		wg.Go(func() {
+			r, h := w.serve(c, g*(requests/goroutines+1), (b.N+g)/goroutines)
+			reads.Add(r)
+			hits.Add(h)
+		})
+	}
+	wg.Wait()
+	if reads.Load() > 0 {
+		b.ReportMetric(100*float64(hits.Load())/float64(reads.Load()), "hit-%")
+	}
+}
+
+func (w *Workload[K, V]) serve(c Cache[K, V], from, n int) (reads, hits int64) {
+	all := w.requests[:requests]
+	for i := from; i < from+n; i++ {
+		key := all[i&(requests-1)]
+		if w.writes[uint16(i)] {
+			_ = c.Set(key, w.value) // a refused write shows in the hit ratio
+			continue
+		}
+		reads++
+		if _, ok := c.Get(key); ok {
+			hits++
+		} else if w.SetOnMiss {
+			_ = c.Set(key, w.value)
+		}
+	}
+	return reads, hits
+}
+
+// A Contender is a named way to make a cache.
+type Contender[K comparable, V any] struct {
+	Name string
+	New  func(Spec) (Cache[K, V], error)
+}
+
+// Compare runs s/g=N/contender for each number of goroutines: 1 and 2 unless s says otherwise.
+func Compare[K comparable, V any](b *testing.B, s Spec, key func(int) K, value V, contenders []Contender[K, V]) {
+	if s.Goroutines == nil {
+		s.Goroutines = []int{1, 2}
+	}
+	b.Run(s.Name, func(b *testing.B) {
+		w, err := New(s, key, value)
+		if err != nil {
+			b.Fatal(err)
+		}
+		for _, contender := range contenders {
+			var c Cache[K, V] // made only if -bench selects it
+			for _, goroutines := range s.Goroutines {
+				b.Run(fmt.Sprintf("g=%d/%s", goroutines, contender.Name), func(b *testing.B) {
+					if c == nil {
+						if c, err = contender.New(s); err == nil {
+							err = w.Warm(c)
+						}
+						if err != nil {
+							b.Fatal(err)
+						}
+					}
+					w.Run(b, c, goroutines)
+				})
+			}
+			if c != nil {
+				c.Close()
+			}
+		}
+	})
+}
