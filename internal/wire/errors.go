@@ -105,3 +105,9 @@ func connectionLost(err error) bool {
 	return broken && !dialFailed(err) && !timedOut(err) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, redis.ErrClosed)
 }
+
+// Refused reports whether err holds a reply that waiting will not change, such
+// as a wrong password or an unknown command.
+func Refused(err error) bool {
+	return answered(err) && !startsWithAny(err, notNow) && !startsWithAny(err, lostByProxy)
+}
