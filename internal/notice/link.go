@@ -43,8 +43,7 @@ func (s *session) link(m wire.Master) (*link, error) {
 	for range 3 {
 		k := &link{listener: s.listener, master: m}
 		k.ctx, k.cancel = context.WithCancel(s.ctx)
-		// One dead master must leave time for the others' first heartbeat.
-		late := time.AfterFunc(min(s.patience/2, 5*time.Second), k.cancel)
+		late := time.AfterFunc(openTimeout, k.cancel)
 		err := k.open(s.channel)
 		if err == nil && late.Stop() {
 			return k, nil

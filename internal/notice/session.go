@@ -15,8 +15,11 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
+// openTimeout bounds the opening of a link, which takes about five round trips.
+const openTimeout = 3 * time.Second
+
 var (
-	errSilent = errors.New("no heartbeat came back")
+	errSilent = errors.New("the server does not answer")
 	errMoved  = errors.New("writes go to a master that is not listened to")
 )
 
@@ -30,13 +33,12 @@ type session struct {
 	channel  string      // subscribed to by this session alone
 	links    []*link     // fixed once open returns
 	readers  sync.WaitGroup
-	proved   bool
 }
 
 func newSession(ctx context.Context, l *Listener, patience time.Duration) *session {
 	s := &session{listener: l, patience: patience, channel: wire.Reserved + "link:" + rand.Text()}
 	s.ctx, s.end = context.WithCancelCause(ctx)
-	s.watchdog = time.AfterFunc(patience, func() { s.end(errSilent) })
+	s.watchdog = time.AfterFunc(openTimeout+patience, func() { s.end(errSilent) })
 	return s
 }
 
@@ -94,7 +96,7 @@ func (s *session) beat() (proved bool, err error) {
 	pongs := s.ping()
 	covered, err := s.covered()
 	switch {
-	case err != nil && s.proved && !refused(err):
+	case err != nil && !refused(err) && s.ctx.Err() == nil:
 		return false, nil // no notice is lost by that, so the watchdog decides
 	case err != nil:
 		return false, s.explain(err)
@@ -104,7 +106,6 @@ func (s *session) beat() (proved bool, err error) {
 	if err := s.await(s.ctx, pongs); err != nil {
 		return false, s.explain(err)
 	}
-	s.proved = true
 	s.watchdog.Reset(s.patience)
 	return true, nil
 }
