@@ -13,6 +13,7 @@ type batch struct {
 	lane  *lane
 	start time.Duration
 	ops   []op
+	taken int           // ops at first
 	cmds  []redis.Cmder // each op's commands in turn, then each MGET with its PTTLs
 	keys  []any         // of the merged values
 	sent  bool          // false: certainly nothing reached the server

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"time"
 
@@ -10,11 +9,10 @@ import (
 )
 
 const (
-	// Two pipelines in flight keep both ends busy. More would only be smaller,
-	// unless the server is far away or a connection is stuck.
-	usualSenders = 2
-	maxSenders   = 8 // go-redis keeps 10 connections for pipelines
-	farAway      = 500 * time.Microsecond
+	maxSenders = 8 // go-redis keeps 10 connections for pipelines
+	// A round trip longer than this is spent on distance or on a stuck
+	// connection, not on work, so what is queued gains nothing by waiting for it.
+	farAway = 500 * time.Microsecond
 
 	maxQueued        = 1 << 19 // ops: about a second of a server's work
 	maxPipelineBytes = 1 << 20 // so that the client's write timeout suffices
@@ -34,7 +32,8 @@ type lane struct {
 	mu       sync.Mutex
 	queue    []op // from head on
 	head     int
-	senders  int
+	senders  int // pipelines in flight
+	flying   int // ops in them
 	lastSent time.Duration
 	breaker  breaker
 }
@@ -88,14 +87,18 @@ func (l *lane) hire() *batch {
 		return nil
 	}
 	t := now()
-	if l.senders >= usualSenders && l.queued() < l.client.opts.MaxCommands && t-l.lastSent < farAway {
+	// Matching what is in flight splits a crowd of callers into two even
+	// pipelines: Redis works on one while the other is read and refilled.
+	if l.queued() < min(l.flying, l.client.opts.MaxCommands) && t-l.lastSent < farAway {
 		return nil
 	}
 	l.senders++
 	l.lastSent = t
 	b := newBatch(l, t)
 	l.drop(b.take(l.queue[l.head:]))
-	if len(b.ops) > 0 {
+	b.taken = len(b.ops)
+	l.flying += b.taken
+	if b.taken > 0 {
 		l.breaker.asked(t)
 	}
 	if extra := l.hire(); extra != nil {
@@ -120,19 +123,18 @@ func (l *lane) drop(n int) {
 
 // next retires the sender of b, and hires it again if it is wanted.
 func (l *lane) next(b *batch) *batch {
+	taken := b.taken
 	b.release()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.senders--
+	l.flying -= taken
 	return l.hire()
 }
 
 func (l *lane) drain(b *batch) {
 	for ; b != nil; b = l.next(b) {
 		b.send()
-		if len(b.ops) > 1 {
-			runtime.Gosched() // the callers just woken can make the next pipeline
-		}
 	}
 }
 
