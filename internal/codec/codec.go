@@ -1,0 +1,165 @@
+// Package codec turns values into the plain text that Redis holds by default:
+// strings and bytes as they are, numbers in decimal, anything else as JSON.
+package codec
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// A Codec converts between values and the strings that Redis holds. What
+// Decode returns shares no mutable memory with any other value.
+type Codec[V any] struct {
+	Encode func(V) (string, error)
+	Decode func(string) (V, error)
+}
+
+// Plain returns the default codec for V, or an error that names the part of V
+// that would not survive JSON.
+func Plain[V any]() (Codec[V], error) {
+	text := Codec[string]{
+		Encode: func(s string) (string, error) { return s, nil },
+		Decode: func(s string) (string, error) { return s, nil },
+	}
+	if c, ok := any(text).(Codec[V]); ok {
+		return c, nil
+	}
+	t := reflect.TypeFor[V]()
+	if s, ok := scalarFor(t); ok {
+		return Codec[V]{
+			Encode: func(v V) (string, error) { return s.format(reflect.ValueOf(&v).Elem()), nil },
+			Decode: func(data string) (v V, err error) {
+				err = s.parse(reflect.ValueOf(&v).Elem(), data)
+				return v, err
+			},
+		}, nil
+	}
+	if err := checkJSON(t); err != nil {
+		return Codec[V]{}, err
+	}
+	return Codec[V]{
+		Encode: func(v V) (string, error) {
+			data, err := EncodeJSON(v)
+			return string(data), err
+		},
+		Decode: func(data string) (V, error) { return DecodeJSON[V]([]byte(data)) },
+	}, nil
+}
+
+// A scalar reads and writes a value that needs no JSON.
+type scalar struct {
+	format func(reflect.Value) string
+	parse  func(reflect.Value, string) error
+}
+
+func scalarFor(t reflect.Type) (scalar, bool) {
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.String:
+		return scalar{reflect.Value.String, func(v reflect.Value, s string) error {
+			v.SetString(s)
+			return nil
+		}}, true
+	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+		return scalar{
+			func(v reflect.Value) string { return string(v.Bytes()) },
+			func(v reflect.Value, s string) error {
+				v.SetBytes([]byte(s))
+				return nil
+			},
+		}, true
+	case zero.CanInt():
+		return number(reflect.Value.Int, reflect.Value.SetInt,
+			func(n int64) string { return strconv.FormatInt(n, 10) },
+			func(s string) (int64, error) { return strconv.ParseInt(s, 10, t.Bits()) }), true
+	case zero.CanUint():
+		return number(reflect.Value.Uint, reflect.Value.SetUint,
+			func(n uint64) string { return strconv.FormatUint(n, 10) },
+			func(s string) (uint64, error) { return strconv.ParseUint(s, 10, t.Bits()) }), true
+	case zero.CanFloat():
+		return number(reflect.Value.Float, reflect.Value.SetFloat,
+			func(n float64) string { return strconv.FormatFloat(n, 'f', -1, t.Bits()) },
+			func(s string) (float64, error) { return strconv.ParseFloat(s, t.Bits()) }), true
+	}
+	return scalar{}, false
+}
+
+func number[N any](get func(reflect.Value) N, set func(reflect.Value, N), format func(N) string, parse func(string) (N, error)) scalar {
+	return scalar{
+		format: func(v reflect.Value) string { return format(get(v)) },
+		parse: func(v reflect.Value, s string) error {
+			n, err := parse(strings.TrimSpace(s))
+			if err != nil {
+				// strconv's own message quotes the value, and errors end up in logs.
+				return fmt.Errorf("not a decimal %s: %w", v.Type(), errors.Unwrap(err))
+			}
+			set(v, n)
+			return nil
+		},
+	}
+}
+
+// EncodeJSON is json.Marshal, except that it refuses a string that is not
+// UTF-8, where json.Marshal would replace the offending bytes.
+func EncodeJSON[V any](v V) ([]byte, error) {
+	data, err := json.Marshal(&v) // by pointer, to reach marshalers with pointer receivers
+	if err != nil {
+		return nil, err
+	}
+	// A replacement is written as this escape, and a real U+FFFD as itself.
+	if bytes.Contains(data, []byte(`\ufffd`)) && hasInvalidText(reflect.ValueOf(v)) {
+		return nil, errors.New("a string is not valid UTF-8, which JSON cannot hold; use []byte")
+	}
+	return data, nil
+}
+
+// DecodeJSON is json.Unmarshal, except that it refuses null for a type that
+// has no nil, where json.Unmarshal would make up a zero value.
+func DecodeJSON[V any](data []byte) (v V, err error) {
+	if t := reflect.TypeFor[V](); string(bytes.TrimSpace(data)) == "null" && !hasNull(t) {
+		return v, fmt.Errorf("null is not a %s", t)
+	}
+	err = json.Unmarshal(data, &v)
+	return v, err
+}
+
+func hasNull(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Map, reflect.Interface:
+		return true
+	default:
+		return reflect.PointerTo(t).Implements(jsonUnmarshaler)
+	}
+}
+
+// hasInvalidText searches what json.Marshal has just walked, so it meets no cycle.
+func hasInvalidText(v reflect.Value) bool {
+	if !v.IsValid() || marshals(reflect.PointerTo(v.Type())) {
+		return false
+	}
+	switch v.Kind() {
+	case reflect.String:
+		return !utf8.ValidString(v.String())
+	case reflect.Pointer, reflect.Interface:
+		return hasInvalidText(v.Elem())
+	case reflect.Slice, reflect.Array, reflect.Map:
+		for key, elem := range v.Seq2() {
+			if hasInvalidText(key) || hasInvalidText(elem) {
+				return true
+			}
+		}
+	case reflect.Struct:
+		for f, field := range v.Fields() {
+			if (f.IsExported() || f.Anonymous) && !skipped(f) && hasInvalidText(field) {
+				return true
+			}
+		}
+	default:
+	}
+	return false
+}
