@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hotset-cache/hotset/internal/clock"
 	"github.com/hotset-cache/hotset/adaptive"
+	"github.com/hotset-cache/hotset/internal/clock"
 	"github.com/hotset-cache/hotset/policy"
 )
 
@@ -53,6 +53,11 @@ type Cache[K comparable, V any] struct {
 	nextVictim uint64 // a hash near which to look for the next victim
 }
 
+// The compiler inlines a function of another package into users' instances of Cache
+// only if it has inlined it somewhere in this one. This instance sees to that; the
+// linker drops it.
+var _ = New[string, int]
+
 // New returns an empty cache. It starts small, whatever its bounds.
 func New[K comparable, V any](o Options[K, V]) (*Cache[K, V], error) {
 	if o.MaxEntries == 0 && o.MaxCost == 0 {
@@ -95,19 +100,28 @@ func New[K comparable, V any](o Options[K, V]) (*Cache[K, V], error) {
 
 // Get returns the value for key. It counts as a use of the entry.
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
-	hash := c.hasher.hash(key)
-	t := c.tables.table(hash)
-	e, p := t.find(hash, key)
-	switch e.mark() {
+	var k probe
+	switch {
+	case canPack(&key) && c.hasher.kind == stringKey && isUsual(*asString(&key)):
+		k.packed = packUsual(*asString(&key))
+		k.hash = c.hasher.mix(k.packed)
+	case !canPack(&key) && c.hasher.kind == integerKey:
+		k.hash = c.hasher.mix(packed{asInteger(&key), asInteger(&key)})
+	default:
+		k = c.hasher.probe(key)
+	}
+	t := c.tables.table(k.hash)
+	e, p := t.find(k, key)
+	switch e.timing() {
 	case timedMark:
-		ok = c.clock.Before(e.timed().deadline)
+		ok = c.clock.Before(e.fixedDeadline())
 	case slidingMark:
 		ok = e.sliding().renew(c.clock.Now())
 	default:
 		ok = e.exists()
 	}
 	if w := c.watchers.Load(); w != nil {
-		w.sawRead(hash, ok)
+		w.sawRead(k.hash, ok)
 	}
 	if !ok {
 		return value, false
@@ -116,31 +130,31 @@ func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
 	if settled == 0 || (word^policy.Word(c.stamp.Load()))&settled != 0 {
 		t.changeWord(p, word, c.evictor.Hit(word, c.now()))
 	}
-	return e.pair().value, true
+	return e.value(), true
 }
 
 // Peek is Get without side effects: it is not a use, is not counted, and does not
 // renew a sliding lifetime.
 func (c *Cache[K, V]) Peek(key K) (value V, ok bool) {
-	e, ok := c.lookup(c.hasher.hash(key), key)
+	e, ok := c.lookup(c.hasher.probe(key), key)
 	if !ok {
 		return value, false
 	}
-	return e.pair().value, true
+	return e.value(), true
 }
 
 // lookup returns whatever entry key has, and whether it has one that is alive.
-func (c *Cache[K, V]) lookup(hash uint64, key K) (entry[K, V], bool) {
-	e, _ := c.tables.table(hash).find(hash, key)
+func (c *Cache[K, V]) lookup(k probe, key K) (entry[K, V], bool) {
+	e, _ := c.tables.table(k.hash).find(k, key)
 	return e, c.alive(e)
 }
 
 // Frequency returns key's access counter, as Redis's OBJECT FREQ would. It is not a
 // use. It reports false if key is absent or the policy keeps no counter.
 func (c *Cache[K, V]) Frequency(key K) (int, bool) {
-	hash := c.hasher.hash(key)
-	t := c.tables.table(hash)
-	e, p := t.find(hash, key)
+	k := c.hasher.probe(key)
+	t := c.tables.table(k.hash)
+	e, p := t.find(k, key)
 	counter, counts := c.evictor.(policy.Counter)
 	if !counts || !c.alive(e) {
 		return 0, false
@@ -162,15 +176,15 @@ func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 		for from := uint64(0); ; {
 			t := c.tables.table(from)
 			for _, e := range t.all {
-				key := e.pair().key
+				key := e.key()
 				if t.start != from || c.tables.table(from) != t {
 					// t has merged with one already seen, or is out of date.
-					hash := c.hasher.hash(key)
-					if e, _ = c.lookup(hash, key); hash < from {
+					k := c.hasher.probe(key)
+					if e, _ = c.lookup(k, key); k.hash < from {
 						continue
 					}
 				}
-				if c.alive(e) && !yield(key, e.pair().value) {
+				if c.alive(e) && !yield(key, e.value()) {
 					return
 				}
 			}

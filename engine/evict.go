@@ -111,7 +111,7 @@ func (c *Cache[K, V]) evict(t *table[K, V], hash uint64, spared position, j *job
 // describe adds the deadline to e, and reports whether the entry is in scope.
 func (c *Cache[K, V]) describe(t *table[K, V], p position, e *policy.Entry) bool {
 	stored := t.entry(p)
-	if c.traits.Scope == policy.VolatileKeys && stored.mark() == 0 {
+	if c.traits.Scope == policy.VolatileKeys && stored.timing() == 0 {
 		return false
 	}
 	if c.traits.Deadlines {

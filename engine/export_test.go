@@ -3,7 +3,7 @@ package engine
 import "fmt"
 
 // SpoilHash makes every integer key hash to zero. The cache must be empty.
-func (c *Cache[K, V]) SpoilHash() { c.hasher.secret[2] = 0 }
+func (c *Cache[K, V]) SpoilHash() { c.hasher.secrets[2] = 0 }
 
 // Tables returns the number of tables, and the most entries in one.
 func (c *Cache[K, V]) Tables() (n, largest int) {
@@ -38,12 +38,13 @@ func (c *Cache[K, V]) CheckInvariants() error {
 func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
 	count, overflow := 0, make([]uint64, len(t.groups))
 	for p, e := range t.all {
-		hash := c.hasher.hash(e.pair().key)
-		if _, found := t.find(hash, e.pair().key); found != p || c.tables.table(hash) != t {
-			return fmt.Errorf("key %v is at %d but is found at %d", e.pair().key, p, found)
+		k := c.hasher.probe(e.key())
+		hash := k.hash
+		if _, found := t.find(k, e.key()); found != p || c.tables.table(hash) != t {
+			return fmt.Errorf("key %v is at %d but is found at %d", e.key(), p, found)
 		}
-		if e.mark() == timedMark && (e.deadline() < t.due || float64(e.deadline()) < float64(t.dues[p.group()])) {
-			return fmt.Errorf("key %v expires before its table or group is due", e.pair().key)
+		if e.timing() == timedMark && (e.deadline() < t.due || float64(e.deadline()) < float64(t.dues[p.group()])) {
+			return fmt.Errorf("key %v expires before its table or group is due", e.key())
 		}
 		for g := t.home(hash); g != p.group(); g = t.next(g) {
 			overflow[g]++

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
 	"math/rand/v2"
@@ -38,45 +37,40 @@ func kindOf[K comparable]() keyKind {
 type hasher[K comparable] struct {
 	kind       keyKind
 	repeatable bool
-	secret     [3]uint64
 	seed       maphash.Seed
+	secrets
 }
 
 func newHasher[K comparable](random func() uint64, repeatable bool) hasher[K] {
 	return hasher[K]{
 		kind:       kindOf[K](),
 		repeatable: repeatable,
-		secret:     [3]uint64{random(), random(), random() | 1},
+		secrets:    secrets{random(), random(), random() | 1},
 		seed:       maphash.MakeSeed(),
 	}
 }
 
-func (h *hasher[K]) hash(key K) uint64 {
-	var a, b, n uint64
+func (h *hasher[K]) probe(key K) probe {
 	switch h.kind {
 	case integerKey:
-		a = asInteger(&key)
-		b = a
+		return probe{h.mix(packed{asInteger(&key), asInteger(&key)}), unpacked}
 	case stringKey:
-		s := asString(&key)
-		n = uint64(len(s))
-		switch p := asBytes(s); {
-		case n > 16 && !h.repeatable:
-			return maphash.String(h.seed, s)
-		case n > 16:
-			a = xxhash.Sum64String(s)
-		case n >= 8:
-			a, b = binary.LittleEndian.Uint64(p), binary.LittleEndian.Uint64(p[n-8:])
-		case n >= 4:
-			a, b = uint64(binary.LittleEndian.Uint32(p)), uint64(binary.LittleEndian.Uint32(p[n-4:]))
-		case n > 0:
-			a = uint64(p[0]) | uint64(p[n/2])<<8 | uint64(p[n-1])<<16
+		s := *asString(&key)
+		if p := pack(s); canPack(&key) && p != unpacked {
+			return probe{h.mix(p), p}
 		}
+		if h.repeatable {
+			return probe{h.mix(packed{low: xxhash.Sum64String(s)}), unpacked}
+		}
+		return probe{maphash.String(h.seed, s), unpacked}
 	default:
-		return maphash.Comparable(h.seed, key)
+		return probe{maphash.Comparable(h.seed, key), unpacked}
 	}
-	return fold(fold(a^h.secret[0], b^h.secret[1])^n, h.secret[2])
 }
+
+type secrets [3]uint64
+
+func (s *secrets) mix(p packed) uint64 { return fold(fold(p.low^s[0], p.high^s[1]), s[2]) }
 
 // fold mixes two words by multiplying them and joining the product's halves.
 func fold(a, b uint64) uint64 {

@@ -79,9 +79,9 @@ func (s *slide) renew(now int64) bool {
 }
 
 func (e entry[K, V]) deadline() int64 {
-	switch e.mark() {
+	switch e.timing() {
 	case timedMark:
-		return e.timed().deadline
+		return e.fixedDeadline()
 	case slidingMark:
 		return e.sliding().deadline.Load()
 	}
@@ -90,14 +90,14 @@ func (e entry[K, V]) deadline() int64 {
 
 func (e entry[K, V]) lifetime() lifetime {
 	life := lifetime{deadline: e.deadline()}
-	if e.mark() == slidingMark {
+	if e.timing() == slidingMark {
 		life.slide = e.sliding().ttl
 	}
 	return life
 }
 
 func (e entry[K, V]) aliveAt(now int64) bool {
-	if e.mark() == slidingMark {
+	if e.timing() == slidingMark {
 		return e.sliding().alive(now)
 	}
 	return now < e.deadline()
@@ -111,8 +111,8 @@ func (c *Cache[K, V]) alive(e entry[K, V]) bool {
 // TTL returns the time that key has left, or 0 if it does not expire, and whether
 // key has a value. It is not a use.
 func (c *Cache[K, V]) TTL(key K) (time.Duration, bool) {
-	e, ok := c.lookup(c.hasher.hash(key), key)
-	if !ok || e.mark() == 0 {
+	e, ok := c.lookup(c.hasher.probe(key), key)
+	if !ok || e.timing() == 0 {
 		return 0, ok
 	}
 	if now, deadline := c.clock.Now(), e.deadline(); now < deadline {
@@ -144,18 +144,18 @@ func (c *Cache[K, V]) ExpireAt(key K, deadline time.Time) bool {
 func (c *Cache[K, V]) Persist(key K) bool { return c.retime(key, forever) }
 
 func (c *Cache[K, V]) retime(key K, life lifetime) bool {
-	hash := c.hasher.hash(key)
+	k := c.hasher.probe(key)
 	for {
-		seen, ok := c.lookup(hash, key)
+		seen, ok := c.lookup(k, key)
 		if !ok {
 			return false
 		}
-		w := write[K, V]{hash: hash, conditional: true, seen: seen, retime: true}
+		w := write[K, V]{probe: k, key: key, conditional: true, seen: seen, retime: true}
 		var err error
 		if life.deadline == lapsed {
-			_, err = c.erase(&w, key, Expired)
+			_, err = c.erase(&w, Expired)
 		} else {
-			err = c.store(&w, seen.pair().key, seen.pair().value, life)
+			err = c.store(&w, seen.value(), life)
 		}
 		if !errors.Is(err, errChanged) {
 			return err == nil

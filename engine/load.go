@@ -17,7 +17,7 @@ import (
 //  3. A later caller finds no load, and starts its own.
 //  4. The first load ends. Those who waited for it get its value; the cache does not.
 type load[V any] struct {
-	hash uint64
+	probe
 	ctx  context.Context
 	done chan struct{}
 
@@ -50,13 +50,13 @@ func (c *Cache[K, V]) awaitLoad(ctx context.Context, key K, loader func(context.
 	case c.isNaN(key):
 		return none, errNaN
 	}
-	hash := c.hasher.hash(key)
+	k := c.hasher.probe(key)
 	for !c.closed.Load() {
-		seen, ok := c.lookup(hash, key)
+		seen, ok := c.lookup(k, key)
 		if ok {
-			return seen.pair().value, nil
+			return seen.value(), nil
 		}
-		l := c.joinLoad(ctx, hash, key, seen, loader)
+		l := c.joinLoad(ctx, k, key, seen, loader)
 		if l == nil {
 			continue
 		}
@@ -72,17 +72,17 @@ func (c *Cache[K, V]) awaitLoad(ctx context.Context, key K, loader func(context.
 
 // joinLoad returns key's load, starting one if need be, or nil if key's entry is no
 // longer the one seen.
-func (c *Cache[K, V]) joinLoad(ctx context.Context, hash uint64, key K, seen entry[K, V], loader func(context.Context, K) (V, error)) *load[V] {
-	t := c.tables.lock(hash)
+func (c *Cache[K, V]) joinLoad(ctx context.Context, k probe, key K, seen entry[K, V], loader func(context.Context, K) (V, error)) *load[V] {
+	t := c.tables.lock(k.hash)
 	defer t.mu.Unlock()
-	if e, _ := t.find(hash, key); e != seen {
+	if e, _ := t.find(k, key); e != seen {
 		return nil
 	}
 	if l := t.loads[key]; l != nil && l.ctx.Err() == nil {
 		return l
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.loadTimeout)
-	l := &load[V]{hash: hash, ctx: ctx, done: make(chan struct{})}
+	l := &load[V]{probe: k, ctx: ctx, done: make(chan struct{})}
 	t.addLoad(key, l)
 	go c.runLoad(l, cancel, key, loader)
 	return l
@@ -111,8 +111,8 @@ func (c *Cache[K, V]) runLoad(l *load[V], cancel func(), key K, loader func(cont
 		return
 	}
 	l.value = value
-	w := write[K, V]{hash: l.hash, load: l}
-	err = c.store(&w, key, value, c.defaultLifetime())
+	w := write[K, V]{probe: l.probe, key: key, load: l}
+	err = c.store(&w, value, c.defaultLifetime())
 	if stored = err == nil; errors.Is(err, ErrPanic) {
 		l.err = err
 	}

@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/hotset-cache/hotset/adaptive"
-"github.com/hotset-cache/hotset/lfu"
+	"github.com/hotset-cache/hotset/lfu"
 	"github.com/hotset-cache/hotset/lru"
 	"github.com/hotset-cache/hotset/policy"
 )
 
 var policies = map[string]policy.Policy{
-	"adaptive": adaptive.New(),
+	"adaptive":        adaptive.New(),
 	"noeviction":      policy.None(),
 	"allkeys-lru":     lru.New(),
 	"allkeys-lrm":     lru.Modified(),

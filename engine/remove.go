@@ -44,27 +44,27 @@ type removal[K comparable, V any] struct {
 
 // Delete removes key, and reports whether it had a value.
 func (c *Cache[K, V]) Delete(key K) bool {
-	w := write[K, V]{hash: c.hasher.hash(key)}
-	found, _ := c.erase(&w, key, Deleted) // only a conditional write fails
+	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	found, _ := c.erase(&w, Deleted) // only a conditional write fails
 	return found
 }
 
-func (c *Cache[K, V]) erase(w *write[K, V], key K, why Cause) (found bool, err error) {
+func (c *Cache[K, V]) erase(w *write[K, V], why Cause) (found bool, err error) {
 	w.now = c.now()
-	old, err := c.eraseLocked(w, key, why)
+	old, err := c.eraseLocked(w, why)
 	found = c.alive(old)
 	c.notify(&w.job)
 	return found, err
 }
 
-func (c *Cache[K, V]) eraseLocked(w *write[K, V], key K, why Cause) (entry[K, V], error) {
+func (c *Cache[K, V]) eraseLocked(w *write[K, V], why Cause) (entry[K, V], error) {
 	t := c.tables.lock(w.hash)
 	defer c.unlock(t)
-	old, p := t.find(w.hash, key)
-	if !w.applies(t, key, old) {
+	old, p := t.find(w.probe, w.key)
+	if !w.applies(t, old) {
 		return entry[K, V]{}, errChanged
 	}
-	t.dropLoad(key)
+	t.dropLoad(w.key)
 	if old.exists() {
 		c.remove(t, p, why, &w.job)
 		c.budget.release(&w.freed)
@@ -147,5 +147,5 @@ func (c *Cache[K, V]) callOnRemove(r removal[K, V]) {
 	if !c.alive(r.entry) {
 		r.why = Expired
 	}
-	c.onRemove(r.entry.pair().key, r.entry.pair().value, r.why)
+	c.onRemove(r.entry.key(), r.entry.value(), r.why)
 }

@@ -9,9 +9,10 @@ import (
 // A cache grows and shrinks one table at a time, so no call rehashes more than a
 // few thousand keys. Loads are shares of a table's slots.
 const (
-	looseLoad = 0.46 // of a new table while the cache has room
-	tightLoad = 0.84 // of a new table in a full cache, whose count hardly changes
-	maxLoad   = 0.92
+	looseLoad   = 0.46 // of a new table while the cache has room
+	tightLoad   = 0.84 // of a new table in a full cache, whose count hardly changes
+	maxLoad     = 0.92
+	looseGrowth = 0.32
 
 	// A table splits rather than grows once it has this many entries. The first
 	// splits come early, to spread writers over more locks.
@@ -112,16 +113,9 @@ func (c *Cache[K, V]) hashAll(old ...*table[K, V]) []move {
 			moves = append(moves, move{from: int32(p), table: int32(i)})
 		}
 	}
-	// Keys are fetched a batch ahead of their hashing, so that the cache misses overlap.
-	var keys [32]K
-	for rest := moves; len(rest) > 0; rest = rest[min(len(keys), len(rest)):] {
-		batch := rest[:min(len(keys), len(rest))]
-		for i, m := range batch {
-			keys[i] = old[m.table].entry(position(m.from)).pair().key
-		}
-		for i := range batch {
-			batch[i].hash = c.hasher.hash(keys[i])
-		}
+	// In a loop of its own, the entries' cache misses overlap.
+	for i, m := range moves {
+		moves[i].hash = old[m.table].entry(position(m.from)).hash(&c.hasher)
 	}
 	return moves
 }
@@ -144,7 +138,7 @@ func (c *Cache[K, V]) build(s span, load float64, moves []move, old []*table[K, 
 		}
 	}
 	slots := len(t.groups) * groupSlots
-	t.high = min(int(math.Ceil(float64(slots)*maxLoad)), slots-1)
+	t.high = min(int(math.Ceil(float64(slots)*min(load+looseGrowth, maxLoad))), slots-1)
 	t.low = t.count / 2
 	if s.depth > 0 {
 		t.low = max(t.low, mergeEntries)

@@ -137,7 +137,7 @@ func (c *Cache[K, V]) evictNear(hash uint64, w *write[K, V], j *job[K, V]) (evic
 	defer c.unlock(t)
 	spared := nowhere
 	if w != nil {
-		_, spared = t.find(w.hash, w.entry.pair().key)
+		_, spared = t.find(w.probe, w.key)
 	}
 	return c.evict(t, hash, spared, j), t.end()
 }

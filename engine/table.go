@@ -117,13 +117,18 @@ func (t *table[K, V]) next(group int) int {
 }
 
 // find returns key's entry, expired or not, and its position.
-func (t *table[K, V]) find(hash uint64, key K) (entry[K, V], position) {
-	g, tag := t.home(hash), tagOf(hash)
+func (t *table[K, V]) find(k probe, key K) (entry[K, V], position) {
+	g, tag := t.home(k.hash), tagOf(k.hash)
 	for range t.groups {
 		grp := &t.groups[g]
 		control := grp.control.Load()
 		for s := tagged(control, tag); s != 0; s = s.rest() {
-			if e := grp.slots[s.first()].load(); e.exists() && e.pair().key == key {
+			e := grp.slots[s.first()].load()
+			if canPack(&key) && e.isPacked() {
+				if e.packedKey() == k.packed {
+					return e, positionOf(g, s.first())
+				}
+			} else if e.exists() && *e.plainKey() == key {
 				return e, positionOf(g, s.first())
 			}
 		}
@@ -230,7 +235,7 @@ func roundDown(deadline int64) float32 {
 func (t *table[K, V]) remove(p position, h *hasher[K]) (home int) {
 	away := int(t.ledgers[p.group()].away >> (4 * p.slot()) & farAway)
 	if away == farAway {
-		home = t.home(h.hash(t.entry(p).pair().key))
+		home = t.home(t.entry(p).hash(h))
 	} else if home = p.group() - away; home < 0 {
 		home += len(t.groups)
 	}

@@ -9,19 +9,20 @@ import (
 
 // An entry is an immutable key and value, with or without a deadline.
 //
-// It points to a pair, a timedPair or a slidingPair, and its two low bits say
-// which. Entries without a TTL are a quarter smaller for it. The marked pointer
-// still points into its object, so the collector follows it.
+// It points to a pair, a timedPair or a slidingPair, and its low bits say which, so
+// entries without a TTL pay for none. Another bit says that the key is a packed
+// string. The marked pointer still points into its object, so the collector follows it.
 type entry[K comparable, V any] struct{ marked unsafe.Pointer }
 
 const (
 	timedMark   = 1
 	slidingMark = 2
-	marks       = timedMark | slidingMark
+	packedMark  = 4
+	marks       = timedMark | slidingMark | packedMark
 )
 
 type pair[K comparable, V any] struct {
-	_     [0]uint32 // keeps the marks' bits free
+	_     [0]atomic.Int64 // aligns the pair, which keeps the marks' bits free
 	value V
 	key   K
 }
@@ -36,42 +37,52 @@ type slidingPair[K comparable, V any] struct {
 	slide
 }
 
-func newEntry[K comparable, V any](key K, value V, life lifetime) entry[K, V] {
-	p := pair[K, V]{key: key, value: value}
+// canPack reports whether a packed string has the layout of a K, so that a pair of
+// one can be read as a pair of the other. The compiler knows the answer.
+func canPack[K comparable](key *K) bool {
+	return unsafe.Sizeof(*key) == unsafe.Sizeof(packed{}) && unsafe.Alignof(*key) == unsafe.Alignof(packed{})
+}
+
+func newEntry[K comparable, V any](k probe, key K, value V, life lifetime) entry[K, V] {
+	if canPack(&key) && k.packed != unpacked {
+		return entry[K, V]{unsafe.Add(allocate(k.packed, value, life), packedMark)}
+	}
+	return entry[K, V]{allocate(key, value, life)}
+}
+
+func allocate[K comparable, V any](key K, value V, life lifetime) unsafe.Pointer {
 	switch {
 	case life.deadline == clock.Never:
-		plain := p
-		return entry[K, V]{unsafe.Pointer(&plain)}
+		return unsafe.Pointer(&pair[K, V]{key: key, value: value})
 	case life.slide == 0:
-		return entry[K, V]{unsafe.Add(unsafe.Pointer(&timedPair[K, V]{p, life.deadline}), timedMark)}
+		return unsafe.Add(unsafe.Pointer(&timedPair[K, V]{pair[K, V]{key: key, value: value}, life.deadline}), timedMark)
 	}
-	s := &slidingPair[K, V]{pair: p, slide: slide{ttl: life.slide}}
+	s := &slidingPair[K, V]{pair: pair[K, V]{key: key, value: value}, slide: slide{ttl: life.slide}}
 	s.deadline.Store(life.deadline)
-	return entry[K, V]{unsafe.Add(unsafe.Pointer(s), slidingMark)}
+	return unsafe.Add(unsafe.Pointer(s), slidingMark)
 }
 
-func (e entry[K, V]) exists() bool  { return e.marked != nil }
-func (e entry[K, V]) mark() uintptr { return uintptr(e.marked) & marks }
+func (e entry[K, V]) exists() bool   { return e.marked != nil }
+func (e entry[K, V]) isPacked() bool { return uintptr(e.marked)&packedMark != 0 }
 
-func (e entry[K, V]) pair() *pair[K, V] {
-	return (*pair[K, V])(unsafe.Pointer(uintptr(e.marked) &^ marks))
-}
+// timing returns timedMark, slidingMark or 0.
+func (e entry[K, V]) timing() uintptr { return uintptr(e.marked) & (timedMark | slidingMark) }
 
-// timed and sliding are valid only for an entry with their mark.
-func (e entry[K, V]) timed() *timedPair[K, V] {
-	return (*timedPair[K, V])(unsafe.Add(e.marked, -timedMark))
-}
+func (e entry[K, V]) object() unsafe.Pointer { return unsafe.Pointer(uintptr(e.marked) &^ marks) }
+func (e entry[K, V]) value() V               { return (*pair[K, V])(e.object()).value }
 
-func (e entry[K, V]) sliding() *slide {
-	return &(*slidingPair[K, V])(unsafe.Add(e.marked, -slidingMark)).slide
-}
+// Each of these is valid only for an entry with the right marks.
+func (e entry[K, V]) plainKey() *K         { return &(*pair[K, V])(e.object()).key }
+func (e entry[K, V]) packedKey() packed    { return (*pair[packed, V])(e.object()).key }
+func (e entry[K, V]) fixedDeadline() int64 { return (*timedPair[K, V])(e.object()).deadline }
+func (e entry[K, V]) sliding() *slide      { return &(*slidingPair[K, V])(e.object()).slide }
 
 // load and store are for entries in a table, which readers see without a lock.
 func (e *entry[K, V]) load() entry[K, V]    { return entry[K, V]{atomic.LoadPointer(&e.marked)} }
 func (e *entry[K, V]) store(to entry[K, V]) { atomic.StorePointer(&e.marked, to.marked) }
 
 // asString returns a key of a string type as a string.
-func asString[K comparable](key *K) string { return *(*string)(unsafe.Pointer(key)) }
+func asString[K comparable](key *K) *string { return (*string)(unsafe.Pointer(key)) }
 
 // asInteger returns the bits of a key of an integer type.
 func asInteger[K comparable](key *K) uint64 {
@@ -86,6 +97,3 @@ func asInteger[K comparable](key *K) uint64 {
 		return uint64(*(*uint8)(p))
 	}
 }
-
-// asBytes returns the bytes of s, for reading only.
-func asBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -10,8 +10,8 @@ import (
 
 // Set stores value under key with the cache's TTL, evicting if it needs room.
 func (c *Cache[K, V]) Set(key K, value V) error {
-	w := write[K, V]{hash: c.hasher.hash(key)}
-	return c.store(&w, key, value, c.defaultLifetime())
+	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	return c.store(&w, value, c.defaultLifetime())
 }
 
 // SetWithTTL is Set with an exact lifetime of its own; 0 means none.
@@ -19,8 +19,8 @@ func (c *Cache[K, V]) SetWithTTL(key K, value V, ttl time.Duration) error {
 	if ttl < 0 {
 		return fmt.Errorf("engine: the TTL is %v; it must not be negative", ttl)
 	}
-	w := write[K, V]{hash: c.hasher.hash(key)}
-	return c.store(&w, key, value, c.exactLifetime(ttl))
+	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	return c.store(&w, value, c.exactLifetime(ttl))
 }
 
 // SetIfAbsent is Set unless key has a value, and reports whether it stored.
@@ -52,26 +52,26 @@ const (
 // the new one, so it should have no other effect. If fn panics, so does Compute,
 // and nothing has changed.
 func (c *Cache[K, V]) Compute(key K, fn func(old V, found bool) (V, Action)) (V, error) {
-	hash := c.hasher.hash(key)
+	k := c.hasher.probe(key)
 	for {
 		var old, none V
-		seen, found := c.lookup(hash, key)
+		seen, found := c.lookup(k, key)
 		if found {
-			old = seen.pair().value
+			old = seen.value()
 		}
 		value, action := fn(old, found)
-		w := write[K, V]{hash: hash, conditional: true, seen: seen}
+		w := write[K, V]{probe: k, key: key, conditional: true, seen: seen}
 		var err error
 		switch {
 		case action == Keep:
 			return old, nil
 		case action == Remove:
-			_, err = c.erase(&w, key, Deleted)
+			_, err = c.erase(&w, Deleted)
 			value = none
 		case action == StoreKeepTTL && found:
-			err = c.store(&w, key, value, seen.lifetime())
+			err = c.store(&w, value, seen.lifetime())
 		case action == Store || action == StoreKeepTTL:
-			err = c.store(&w, key, value, c.defaultLifetime())
+			err = c.store(&w, value, c.defaultLifetime())
 		default:
 			err = fmt.Errorf("engine: Compute's function returned the unknown action %d", action)
 		}
@@ -87,7 +87,8 @@ func (c *Cache[K, V]) Compute(key K, fn func(old V, found bool) (V, Action)) (V,
 // A write is one change to one key. It takes effect under the table's lock, if its
 // conditions still hold.
 type write[K comparable, V any] struct {
-	hash  uint64
+	probe
+	key   K
 	entry entry[K, V]
 	cost  int64
 
@@ -100,16 +101,16 @@ type write[K comparable, V any] struct {
 	job[K, V]
 }
 
-func (c *Cache[K, V]) store(w *write[K, V], key K, value V, life lifetime) (err error) {
-	if c.isNaN(key) {
+func (c *Cache[K, V]) store(w *write[K, V], value V, life lifetime) (err error) {
+	if c.isNaN(w.key) {
 		return errNaN
 	}
 	if c.costOf != nil && !w.retime {
-		if w.cost, err = c.measure(key, value); err != nil {
+		if w.cost, err = c.measure(w.key, value); err != nil {
 			return err
 		}
 	}
-	w.entry = newEntry(key, value, life)
+	w.entry = newEntry(w.probe, w.key, value, life)
 	w.now = c.now()
 	if err = c.put(w, c.sweepDue()); err == ErrNoRoom { //nolint:errorlint // not wrapped, and hot
 		err = c.putMakingRoom(w)
@@ -143,12 +144,11 @@ func (c *Cache[K, V]) measure(key K, value V) (cost int64, err error) {
 func (c *Cache[K, V]) put(w *write[K, V], spare bool) error {
 	t := c.tables.lock(w.hash)
 	defer c.unlock(t)
-	key := w.entry.pair().key
-	old, p := t.find(w.hash, key)
+	old, p := t.find(w.probe, w.key)
 	if c.closed.Load() {
 		return ErrClosed
 	}
-	if !w.applies(t, key, old) {
+	if !w.applies(t, old) {
 		return errChanged
 	}
 	need := room{1, w.cost}
@@ -177,10 +177,10 @@ func (c *Cache[K, V]) put(w *write[K, V], spare bool) error {
 		c.report(&w.job, old, Replaced)
 	}
 	w.sooner = t.fill(p, w.entry, w.cost)
-	t.dropLoad(key)
+	t.dropLoad(w.key)
 	return nil
 }
 
-func (w *write[K, V]) applies(t *table[K, V], key K, old entry[K, V]) bool {
-	return (!w.conditional || old == w.seen) && (w.load == nil || t.loads[key] == w.load)
+func (w *write[K, V]) applies(t *table[K, V], old entry[K, V]) bool {
+	return (!w.conditional || old == w.seen) && (w.load == nil || t.loads[w.key] == w.load)
 }

@@ -61,8 +61,9 @@ type Workload[K comparable, V any] struct {
 	Spec
 	stored   []K
 	requests []K // equal to stored keys, but from other allocations
-	writes   [1 << 16]bool
+	writes   [1 << 12]bool
 	value    V
+	served int // each run goes on where the last ended
 }
 
 // New makes the requests for s.
@@ -104,7 +105,8 @@ func (w *Workload[K, V]) Warm(c Cache[K, V]) error {
 		}
 	}
 	if w.SetOnMiss {
-		w.serve(c, requests/2, min(requests/2, 16*w.Bound()))
+		w.served = min(requests/2, 16*w.Bound())
+		w.serve(c, 0, w.served)
 	}
 	runtime.GC()
 	return nil
@@ -117,12 +119,13 @@ func (w *Workload[K, V]) Run(b *testing.B, c Cache[K, V], goroutines int) {
 	b.ResetTimer()
 	for g := range goroutines {
 		wg.Go(func() {
-			r, h := w.serve(c, g*(requests/goroutines+1), (b.N+g)/goroutines)
+			r, h := w.serve(c, w.served+g*(requests/goroutines+1), (b.N+g)/goroutines)
 			reads.Add(r)
 			hits.Add(h)
 		})
 	}
 	wg.Wait()
+	w.served = (w.served + b.N) % requests
 	if reads.Load() > 0 {
 		b.ReportMetric(100*float64(hits.Load())/float64(reads.Load()), "hit-%")
 	}
@@ -132,7 +135,7 @@ func (w *Workload[K, V]) serve(c Cache[K, V], from, n int) (reads, hits int64) {
 	all := w.requests[:requests]
 	for i := from; i < from+n; i++ {
 		key := all[i&(requests-1)]
-		if w.writes[uint16(i)] {
+		if w.writes[(i+i>>12)&(len(w.writes)-1)] {
 			_ = c.Set(key, w.value) // a refused write shows in the hit ratio
 			continue
 		}
