@@ -37,15 +37,14 @@ func (a *evictor) Hit(w policy.Word, now policy.Now) policy.Word {
 
 func (a *evictor) Overwrite(w policy.Word, now policy.Now) policy.Word { return a.Hit(w, now) }
 
-func (a *evictor) Score(e policy.Entry, now policy.Now) float64 {
-	score := float64(math.Float32frombits(a.scores[cellOf(e.Word, now.Stamp)].Load()))
-	if (e.Word^now.Stamp)&stampMask == 0 {
-		score += K.A
+func (a *evictor) Score(s *policy.Sample, now policy.Now) {
+	scores := s.Scores[:len(s.Words)]
+	for i, w := range s.Words {
+		scores[i] = math.Float32frombits(a.scores[cellOf(w, now.Stamp)].Load())
 	}
-	if e.Cost != 1 {
-		score /= float64(max(e.Cost, 1))
+	for i, cost := range s.Costs {
+		scores[i] /= float32(max(cost, 1))
 	}
-	return score
 }
 
 func (a *evictor) Recall(h *policy.History, hash uint64, now policy.Now) policy.Word {

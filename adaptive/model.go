@@ -15,12 +15,12 @@ type model struct {
 	_        [64]byte
 	counted  [classes * cellsPerClass]atomic.Uint32
 
-	mu       sync.Mutex
-	exposure [classes * cellsPerClass]float32
-	accesses [classes * cellsPerClass]float32
+	mu                      sync.Mutex
+	exposure                [classes * cellsPerClass]float32
+	accesses                [classes * cellsPerClass]float32
 	inserted, due, lapStart float64
-	fade float32
-	next int
+	fade                    float32
+	next                    int
 }
 
 func (m *model) countAccess(w, stamp policy.Word) {

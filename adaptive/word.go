@@ -32,7 +32,9 @@ const (
 	buckets = 21
 )
 
-func fingerprint(hash uint64) policy.Word { return max(policy.Word(hash)<<fingerprintShift, 1<<fingerprintShift) }
+func fingerprint(hash uint64) policy.Word {
+	return max(policy.Word(hash)<<fingerprintShift, 1<<fingerprintShift)
+}
 
 func classOf(w policy.Word) uint32 { return uint32(w) >> classShift % classes }
 

@@ -51,7 +51,7 @@ func (c *Cache[K, V]) admit(t *table[K, V], hash uint64, now policy.Now) positio
 		word = c.evictor.Insert(hash, now)
 	}
 	p := t.claim(hash, word)
-	t.newcomer = int32(p) + 1
+	t.pool[poolSize] = int32(p)
 	return p
 }
 

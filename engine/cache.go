@@ -84,7 +84,7 @@ func New[K comparable, V any](o Options[K, V]) (*Cache[K, V], error) {
 		return nil, fmt.Errorf("engine: Policy: %w", err)
 	}
 	c.learner, _ = c.evictor.(policy.Learner)
-	c.traits.Samples = cmp.Or(o.Samples, max(c.traits.Samples, 0), 5)
+	c.traits.Samples = cmp.Or(o.Samples, min(max(c.traits.Samples, 0), maxSamples), 5)
 	c.traits.Ticks = cmp.Or(max(c.traits.Ticks, 0), 256)
 	c.stamp.Store(1)
 	c.hasher = newHasher[K](c.random, o.Seed != 0)

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"math"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hotset-cache/hotset/policy"
@@ -13,10 +15,11 @@ const poolSize = 2
 
 // evictionState is what a table keeps for eviction, under its lock.
 type evictionState struct {
-	fit      fit
-	pool     [poolSize]int32 // positions; whatever lies there by now is a fair candidate
-	newcomer int32
-	untold   int32 // insertions that the cache's stamp has not counted yet
+	fit fit
+	// pool has the positions of the runners-up, then of the latest newcomer. Whatever
+	// lies there by now is a fair candidate.
+	pool   [poolSize + 1]int32
+	untold int32 // insertions that the cache's stamp has not counted yet
 	census
 }
 
@@ -28,94 +31,130 @@ const (
 	tight
 )
 
-// A rank is a score and a position in one word, so that keeping the lowest few
-// takes no branches.
-type rank uint64
-
-const (
-	positionBits = 24
-	unranked     = rank(math.MaxUint64)
-)
-
-func rankOf(score float64, p position) rank {
-	b := math.Float64bits(score)
-	b ^= uint64(int64(b)>>63) | 1<<63 // now ordered as integers
-	return rank(b>>positionBits<<positionBits | uint64(p))
+// A ballot is the scratch space of one eviction.
+type ballot struct {
+	policy.Sample
+	positions [ballotSize]int32
+	words     [ballotSize]policy.Word
+	scores    [ballotSize]float32
 }
 
-func (r rank) position() position { return position(r & (1<<positionBits - 1)) }
+const ballotSize = maxSamples + groupSlots + poolSize + 1
 
-// evict removes the lowest-scoring entry among the pool and a sample, but not the
-// one at spared. Hashes are random, so the entries from hash's home onwards are a
-// fair sample, and a write has their memory at hand already.
+var ballots = sync.Pool{New: func() any { return new(ballot) }}
+
+// evict removes the lowest-scoring entry of a sample and the pool, but not the one
+// at spared. It reports false if the table has no other entry in scope.
 func (c *Cache[K, V]) evict(t *table[K, V], hash uint64, spared position, j *job[K, V]) bool {
 	if c.traits.Scope == policy.NoKeys || c.traits.Scope == policy.VolatileKeys && t.dues == nil {
 		return false
 	}
-	first, second, third := unranked, unranked, unranked
-	plain := c.traits.Scope == policy.AllKeys && !c.traits.Deadlines
-	consider := func(p position) bool {
-		e := policy.Entry{Word: t.word(p), Cost: 1}
-		if p == spared || !plain && !c.describe(t, p, &e) {
-			return false
-		}
-		if t.costs != nil {
-			e.Cost = t.costs[p]
-		}
-		r := rankOf(c.evictor.Score(e, j.now), p)
-		third = min(third, max(second, r))
-		second = min(second, max(first, r))
-		first = min(first, r)
-		return true
-	}
-
-	g, wanted := t.home(hash), c.traits.Samples
-	skipped := slotSet(1)<<(8*(hash>>16&7%groupSlots)) - 1
-	slots := occupied(t.groups[g].control.Load()) &^ skipped
-	for left := len(t.groups); ; left-- {
-		for ; slots != 0 && wanted > 0; slots = slots.rest() {
-			if consider(positionOf(g, slots.first())) {
-				wanted--
-			}
-		}
-		if wanted == 0 || left == 0 {
-			break
-		}
-		g = t.next(g)
-		if slots = occupied(t.groups[g].control.Load()); left == 1 {
-			slots &= skipped
-		}
-	}
-	carried := [...]int32{t.pool[0], t.pool[1], t.newcomer}
-	for i, at := range carried {
-		p := position(at - 1)
-		if p != nowhere && t.holds(p) && p != first.position() && p != second.position() && (i < poolSize || c.traits.Probation) {
-			consider(p)
-		}
-	}
-	if first == unranked {
+	b := ballots.Get().(*ballot) //nolint:errcheck,forcetypeassert // the pool holds nothing else
+	n := c.sample(b, t, hash, spared)
+	if n == 0 {
+		ballots.Put(b)
 		return false
 	}
-	for i, r := range [...]rank{second, third} {
-		if t.pool[i] = 0; r != unranked {
-			t.pool[i] = int32(r.position()) + 1
-		}
-	}
-	c.remove(t, first.position(), Evicted, j)
+	n = c.addCarried(b, n, t, spared)
+	c.describe(b, n, t)
+	c.evictor.Score(&b.Sample, j.now)
+	victim := b.elect(n, &t.pool)
+	ballots.Put(b)
+
+	c.remove(t, victim, Evicted, j)
 	if t.fit == loose {
 		t.fit, t.low = wantsTight, math.MaxInt
 	}
 	return true
 }
 
-// describe adds the deadline to e, and reports whether the entry is in scope.
-func (c *Cache[K, V]) describe(t *table[K, V], p position, e *policy.Entry) bool {
-	stored := t.entry(p)
-	if c.traits.Scope == policy.VolatileKeys && stored.timing() == 0 {
-		return false
+// sample fills the ballot with the entries from hash's home onwards, and returns
+// their number. Hashes are random, so these are a fair sample, and a write has
+// their memory at hand already.
+func (c *Cache[K, V]) sample(b *ballot, t *table[K, V], hash uint64, spared position) (n int) {
+	skipped := slotSet(1)<<(8*(hash>>16&0xff*groupSlots>>8)) - 1 // of the first group, until the last round
+	allowed := ^skipped
+	for g, left := t.home(hash), len(t.groups); left >= 0 && n < c.traits.Samples; g, left = t.next(g), left-1 {
+		if left == 0 {
+			allowed = skipped
+		}
+		slots := c.candidates(t, g, spared) & allowed >> 7
+		words, p := &t.ledgers[g].words, int32(positionOf(g, 0))
+		for slot := range words { // without branches, which could not be predicted
+			b.positions[n], b.words[n] = p+int32(slot), policy.Word(atomic.LoadUint32(&words[slot]))
+			n, slots = n+int(slots&1), slots>>8
+		}
+		allowed = tagTops
+	}
+	return min(n, c.traits.Samples)
+}
+
+// candidates returns the slots of a group that may be evicted.
+func (c *Cache[K, V]) candidates(t *table[K, V], g int, spared position) slotSet {
+	slots := occupied(t.groups[g].control.Load())
+	if spared != nowhere || c.traits.Scope == policy.VolatileKeys {
+		return c.inScope(t, g, slots, spared)
+	}
+	return slots
+}
+
+func (c *Cache[K, V]) inScope(t *table[K, V], g int, slots slotSet, spared position) slotSet {
+	for s := slots; s != 0; s = s.rest() {
+		if p := positionOf(g, s.first()); p == spared || c.traits.Scope == policy.VolatileKeys && t.entry(p).timing() == 0 {
+			slots &^= setOf(p.slot())
+		}
+	}
+	return slots
+}
+
+// addCarried adds the pool, and the newcomer if the policy wants it. They may be in
+// the sample already, which at worst wastes a place in the next pool.
+func (c *Cache[K, V]) addCarried(b *ballot, n int, t *table[K, V], spared position) int {
+	carried := t.pool[:poolSize]
+	if c.traits.Probation {
+		carried = t.pool[:]
+	}
+	for _, at := range carried {
+		p := position(at)
+		b.positions[n], b.words[n] = at, t.word(p)
+		n += int(c.candidates(t, p.group(), spared) >> (8*p.slot() + 7) & 1)
+	}
+	return n
+}
+
+func (c *Cache[K, V]) describe(b *ballot, n int, t *table[K, V]) {
+	b.Costs, b.Deadlines = b.Costs[:0], b.Deadlines[:0]
+	b.Words, b.Scores = b.words[:n], b.scores[:n]
+	if t.costs != nil {
+		for _, p := range b.positions[:n] {
+			b.Costs = append(b.Costs, t.costs[p])
+		}
 	}
 	if c.traits.Deadlines {
-		e.Deadline = time.Duration(stored.deadline())
+		for _, p := range b.positions[:n] {
+			b.Deadlines = append(b.Deadlines, time.Duration(t.entry(position(p)).deadline()))
+		}
 	}
-	return true
+}
+
+// elect returns the position with the lowest score, and puts the runners-up in the pool.
+func (b *ballot) elect(n int, pool *[poolSize + 1]int32) position {
+	first, second, third := lowest(b.scores[:n])
+	last := uint32(n - 1) // stands in where there are fewer than three
+	pool[0], pool[1] = b.positions[min(second, last)], b.positions[min(third, last)]
+	return position(b.positions[first])
+}
+
+// lowest returns the indexes of the three lowest scores. Inlined, it is compiled
+// with branches, and takes five times as long.
+//
+//go:noinline
+func lowest(scores []float32) (first, second, third uint32) {
+	a, b, c := int64(math.MaxInt64), int64(math.MaxInt64), int64(math.MaxInt64)
+	for i, score := range scores {
+		bits := int32(math.Float32bits(score))
+		rank := int64(bits^bits>>31&math.MaxInt32)<<32 | int64(i) // ordered as the scores are
+		a, b, c = min(a, rank), min(b, max(a, rank)), min(c, max(b, rank))
+	}
+	return uint32(a), uint32(b), uint32(c)
 }

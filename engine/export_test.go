@@ -47,15 +47,15 @@ func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
 			return fmt.Errorf("key %v expires before its table or group is due", e.key())
 		}
 		for g := t.home(hash); g != p.group(); g = t.next(g) {
-			overflow[g]++
+			overflow[g] |= overflowBit(tagOf(hash)) >> overflowShift
 		}
 		count++
 		held.entries++
 		held.cost += t.cost(p)
 	}
 	for g, want := range overflow {
-		if got := t.groups[g].control.Load() >> overflowShift; got != want && got != maxOverflow {
-			return fmt.Errorf("group %d counts an overflow of %d, not %d", g, got, want)
+		if got := t.groups[g].control.Load() >> overflowShift; got != want {
+			return fmt.Errorf("group %d has the overflow bits %b, not %b", g, got, want)
 		}
 	}
 	if count != t.count {

@@ -32,8 +32,8 @@ func kindOf[K comparable]() keyKind {
 // that collide. Integers and short strings are mixed in place, because a call to
 // maphash would be a third of a hit.
 //
-// From the top of a hash, 24 bits choose the table, 8 are the tag, 13 choose the
-// group, 3 say where in it a sample starts, and 16 are left to the policy.
+// From the top of a hash, 24 bits choose the table, 8 are the tag, 16 choose the
+// group and a slot to sample from, and 16 are left to the policy.
 type hasher[K comparable] struct {
 	kind       keyKind
 	repeatable bool

@@ -11,7 +11,7 @@ import (
 const (
 	defaultMaxEntries  = 100_000
 	defaultLoadTimeout = time.Minute
-	maxSamples         = 1024
+	maxSamples         = 256
 )
 
 // Options configure a Cache. Every field may be left zero.
@@ -35,7 +35,7 @@ type Options[K comparable, V any] struct {
 
 	// Policy chooses what to evict. The default is adaptive.New().
 	Policy policy.Policy
-	// Samples is how many entries are scored per eviction, up to 1,024. More are
+	// Samples is how many entries are scored per eviction, up to 256. More are
 	// slower and closer to the policy's ideal. The default is the policy's own.
 	Samples int
 

@@ -15,13 +15,15 @@ import (
 //
 //   - A slot holds one entry. Seven slots make a group, which is one cache line.
 //   - A key's home is the group its hash points to. If that is full the key goes to
-//     the next group with a free slot, and each group it passes counts it as overflow.
-//     A search ends at the first group without overflow, so no tombstones are needed.
+//     the next group with a free slot, and sets one of 8 overflow bits, chosen by its
+//     hash, in each group it passes. A search ends at the first group where the key's
+//     bit is clear. A removal clears the bits that no other key needs, so there are no
+//     tombstones, and churn never forces a rehash.
 //   - A table holds the keys whose hashes share a prefix. It never changes size and
 //     its entries never move: a larger or smaller table replaces it.
 //
 // Readers take no lock. A write takes effect when it stores the slot's pointer;
-// tags and overflow counts are set before that and cleared after, so they never
+// tags and overflow bits are set before that and cleared after, so they never
 // hide an entry.
 
 const (
@@ -30,13 +32,12 @@ const (
 	tagOnes       = 0x0001010101010101
 	tagTops       = 0x0080808080808080
 	overflowShift = 56
-	maxOverflow   = 0xff // a count that gets here stays here
-	farAway       = 0xf  // this many groups from home, or more
+	farAway       = 0xf // this many groups from home, or more
 )
 
 type group[K comparable, V any] struct {
 	// control has a byte of each slot's hash, zero for a free slot, and the overflow
-	// count on top.
+	// bits on top.
 	control atomic.Uint64
 	slots   [groupSlots]entry[K, V]
 }
@@ -59,10 +60,13 @@ func (p position) slot() int              { return int(p & 7) }
 // A slotSet has the top bit set in the byte of each of its slots.
 type slotSet uint64
 
+func setOf(slot int) slotSet    { return 0x80 << (8 * slot) }
 func (s slotSet) first() int    { return bits.TrailingZeros64(uint64(s)) >> 3 }
 func (s slotSet) rest() slotSet { return s & (s - 1) }
 
 func tagOf(hash uint64) uint64 { return max(hash>>32&0xff, 1) }
+
+func overflowBit(tag uint64) uint64 { return 1 << overflowShift << (tag & 7) }
 
 // tagged returns the slots with the given tag, and rarely one more.
 func tagged(control, tag uint64) slotSet {
@@ -132,7 +136,7 @@ func (t *table[K, V]) find(k probe, key K) (entry[K, V], position) {
 				return e, positionOf(g, s.first())
 			}
 		}
-		if control>>overflowShift == 0 {
+		if control&overflowBit(tag) == 0 {
 			break
 		}
 		g = t.next(g)
@@ -169,10 +173,6 @@ func (t *table[K, V]) changeWord(p position, from, to policy.Word) {
 
 // The methods below need the lock.
 
-func (t *table[K, V]) holds(p position) bool {
-	return t.groups[p.group()].control.Load()>>(8*p.slot())&0xff != 0
-}
-
 func (t *table[K, V]) cost(p position) int64 {
 	if t.costs == nil {
 		return 0
@@ -194,8 +194,8 @@ func (t *table[K, V]) claim(hash uint64, w policy.Word) position {
 			t.count++
 			return positionOf(g, slot)
 		}
-		if control>>overflowShift != maxOverflow {
-			grp.control.Store(control + 1<<overflowShift)
+		if bit := overflowBit(tagOf(hash)); control&bit == 0 {
+			grp.control.Store(control | bit)
 		}
 	}
 }
@@ -230,23 +230,54 @@ func roundDown(deadline int64) float32 {
 	return float32(d - math.Abs(d)/(1<<22))
 }
 
-// remove frees a slot and returns the home of its key. It reads the entry only if
-// that is very far from home, so an eviction seldom waits for the victim's memory.
-func (t *table[K, V]) remove(p position, h *hasher[K]) (home int) {
-	away := int(t.ledgers[p.group()].away >> (4 * p.slot()) & farAway)
-	if away == farAway {
-		home = t.home(t.entry(p).hash(h))
-	} else if home = p.group() - away; home < 0 {
-		home += len(t.groups)
+// away returns how many groups the entry at p is from its home. It reads the entry
+// only if that is very far, so an eviction seldom waits for the victim's memory.
+func (t *table[K, V]) away(p position, h *hasher[K]) int {
+	if away := int(t.ledgers[p.group()].away >> (4 * p.slot()) & farAway); away != farAway {
+		return away
 	}
-	grp := &t.groups[p.group()]
+	return t.back(p.group(), t.home(t.entry(p).hash(h)))
+}
+
+// back returns the group n before g.
+func (t *table[K, V]) back(g, n int) int {
+	if g -= n; g < 0 {
+		g += len(t.groups)
+	}
+	return g
+}
+
+// remove frees a slot and returns the home of its key.
+func (t *table[K, V]) remove(p position, h *hasher[K]) (home int) {
+	grp, away := &t.groups[p.group()], t.away(p, h)
+	control := grp.control.Load()
 	grp.slots[p.slot()].store(entry[K, V]{})
-	grp.control.Store(grp.control.Load() &^ (0xff << (8 * p.slot())))
-	for g := home; g != p.group(); g = t.next(g) {
-		if control := t.groups[g].control.Load(); control>>overflowShift != maxOverflow {
-			t.groups[g].control.Store(control - 1<<overflowShift)
+	grp.control.Store(control &^ (0xff << (8 * p.slot())))
+	t.count--
+	if away > 0 {
+		t.clearOverflow(p.group(), away, control>>(8*p.slot()), h)
+	}
+	return t.back(p.group(), away)
+}
+
+// clearOverflow clears tag's overflow bit in the n groups before g, where no key that
+// lies further on still needs it.
+func (t *table[K, V]) clearOverflow(g, n int, tag uint64, h *hasher[K]) {
+	bit, ahead := overflowBit(tag), 0
+	for ; ahead < len(t.groups)-1 && t.groups[g].control.Load()&bit != 0; ahead++ {
+		g = t.next(g)
+	}
+	// Going back from the end of the run, reach is how many more groups the keys seen
+	// so far have passed.
+	for reach := 0; ahead >= -n; g, ahead = t.back(g, 1), ahead-1 {
+		control := t.groups[g].control.Load()
+		if ahead < 0 && reach == 0 {
+			t.groups[g].control.Store(control &^ bit)
+		}
+		reach = max(reach-1, 0)
+		otherBit := occupied((control ^ tag&7*tagOnes) & (7 * tagOnes))
+		for s := occupied(control) &^ otherBit; s != 0; s = s.rest() {
+			reach = max(reach, t.away(positionOf(g, s.first()), h))
 		}
 	}
-	t.count--
-	return home
 }

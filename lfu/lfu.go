@@ -106,6 +106,11 @@ func (l *lfu) Hit(w policy.Word, now policy.Now) policy.Word {
 
 func (l *lfu) Overwrite(w policy.Word, now policy.Now) policy.Word { return l.Hit(w, now) }
 
-func (l *lfu) Score(e policy.Entry, now policy.Now) float64 { return float64(l.Frequency(e.Word, now)) }
+func (l *lfu) Score(s *policy.Sample, now policy.Now) {
+	present := l.time(now)
+	for i, w := range s.Words {
+		s.Scores[i] = float32(decayed(w, present))
+	}
+}
 
 func (l *lfu) Frequency(w policy.Word, now policy.Now) int { return int(decayed(w, l.time(now))) }

@@ -24,8 +24,10 @@ func (used) Insert(_ uint64, now policy.Now) policy.Word         { return now.St
 func (used) Hit(_ policy.Word, now policy.Now) policy.Word       { return now.Stamp }
 func (used) Overwrite(_ policy.Word, now policy.Now) policy.Word { return now.Stamp }
 
-func (used) Score(e policy.Entry, now policy.Now) float64 {
-	return float64(int32(e.Word - now.Stamp))
+func (used) Score(s *policy.Sample, now policy.Now) {
+	for i, w := range s.Words {
+		s.Scores[i] = float32(int32(w - now.Stamp))
+	}
 }
 
 type modified struct{ used }

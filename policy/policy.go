@@ -30,19 +30,21 @@ type Evictor interface {
 	Hit(w Word, now Now) Word
 	// Overwrite returns the word of an entry that was given a new value.
 	Overwrite(w Word, now Now) Word
-	// Score says how much an entry is worth keeping. The lowest score goes first.
-	// Scores are compared to 8 significant digits.
-	Score(e Entry, now Now) float64
+	// Score fills in s.Scores: how much each entry of a sample is worth keeping. The
+	// lowest goes. It must not keep s.
+	Score(s *Sample, now Now)
 }
 
 // A Word is what a policy knows about one entry.
 type Word uint32
 
-// An Entry is a candidate for eviction.
-type Entry struct {
-	Word     Word
-	Cost     int64         // 1 in a cache without a cost function
-	Deadline time.Duration // comparable to Now.Time; set only with Traits.Deadlines
+// A Sample holds the candidates for one eviction, in slices of equal length.
+type Sample struct {
+	Words  []Word
+	Scores []float32
+
+	Costs     []int64         // empty in a cache without a cost function
+	Deadlines []time.Duration // on the clock of Now.Time; empty without Traits.Deadlines
 }
 
 // Now is the present, by two clocks.
@@ -78,7 +80,7 @@ type Traits struct {
 	// Probation adds a recent newcomer to every sample, so that a policy that
 	// thinks little of newcomers can drop them at once.
 	Probation bool
-	// Time and Deadlines ask for Now.Time and Entry.Deadline, which cost a little.
+	// Time and Deadlines ask for Now.Time and Sample.Deadlines, which cost a little.
 	Time, Deadlines bool
 }
 

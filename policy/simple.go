@@ -21,7 +21,7 @@ type wordless struct{}
 func (wordless) Insert(uint64, Now) Word  { return 0 }
 func (wordless) Hit(Word, Now) Word       { return 0 }
 func (wordless) Overwrite(Word, Now) Word { return 0 }
-func (wordless) Score(Entry, Now) float64 { return 0 }
+func (wordless) Score(s *Sample, _ Now)   { clear(s.Scores) }
 
 type random struct {
 	wordless
@@ -29,14 +29,26 @@ type random struct {
 }
 
 func (random) New(env Env) (Evictor, Traits, error) { return &random{draw: env.Random}, Traits{}, nil }
-func (r random) Score(Entry, Now) float64           { return float64(uint32(r.draw())) }
+
+func (r random) Score(s *Sample, _ Now) {
+	x := r.draw()
+	for i := range s.Scores {
+		x = x*6364136223846793005 + 1 // Knuth's multiplier
+		s.Scores[i] = float32(x >> 40)
+	}
+}
 
 type soonest struct{ wordless }
 
 func (s soonest) New(Env) (Evictor, Traits, error) {
 	return s, Traits{Scope: VolatileKeys, Deadlines: true, Time: true}, nil
 }
-func (soonest) Score(e Entry, now Now) float64 { return float64(e.Deadline - now.Time) }
+
+func (soonest) Score(s *Sample, now Now) {
+	for i, deadline := range s.Deadlines {
+		s.Scores[i] = float32(deadline - now.Time)
+	}
+}
 
 type none struct{}
 
