@@ -80,7 +80,7 @@ func ParseWorkload(spec string) (Workload, error) {
 			*count = int(n)
 		}
 	}
-	w.Seed = uint64(seed) //nolint:gosec // not negative
+	w.Seed = uint64(seed)
 	return w, nil
 }
 
@@ -111,7 +111,7 @@ func Generate(w Workload) (Source, error) {
 	}
 	return &generator{
 		Workload: w,
-		random:   rand.New(rand.NewPCG(w.Seed, 0)), //nolint:gosec // must be repeatable
+		random:   rand.New(rand.NewPCG(w.Seed, 0)),
 		ranks:    newZipf(w.Keys, w.Exponent),
 	}, nil
 }
@@ -123,7 +123,6 @@ type generator struct {
 	made   int
 }
 
-//nolint:gosec // Generate has checked the ranges
 func (g *generator) Next() (Request, error) {
 	if g.made == g.Requests {
 		return Request{}, io.EOF

@@ -105,7 +105,7 @@ func (b *builder) add(batch []Request) error {
 	for i := range batch {
 		number, ok := b.numbers[batch[i].Key]
 		if !ok {
-			number = uint32(len(b.numbers)) //nolint:gosec // below maxKeys
+			number = uint32(len(b.numbers))
 			b.numbers[batch[i].Key] = number
 		}
 		words[i] = number
@@ -120,7 +120,7 @@ func (b *builder) add(batch []Request) error {
 		}
 		step := max(req.Time-t.duration, 0) / time.Millisecond
 		t.duration += step * time.Millisecond
-		steps = binary.AppendUvarint(steps, uint64(step)) //nolint:gosec // not negative
+		steps = binary.AppendUvarint(steps, uint64(step))
 		sizes = binary.AppendUvarint(sizes, uint64(b.size(words[i], req)))
 		ttls = binary.AppendUvarint(ttls, uint64(b.ttl(words[i], req)))
 		words[i] |= uint32(req.Op) << keyBits
@@ -152,7 +152,7 @@ func (b *builder) ttl(key uint32, req Request) uint32 {
 	}
 	index, ok := b.ttlIndex[req.TTL]
 	if !ok {
-		index = uint32(len(b.trace.ttls)) //nolint:gosec // below maxRequests
+		index = uint32(len(b.trace.ttls))
 		b.ttlIndex[req.TTL] = index
 		b.trace.ttls = append(b.trace.ttls, req.TTL)
 	}
@@ -198,8 +198,6 @@ func (t *Trace) Batches() iter.Seq[[]Request] {
 }
 
 // decode fills batch from the front of b's columns and consumes what it read.
-//
-//nolint:gosec // the values were encoded from these types
 func (t *Trace) decode(b *block, batch []Request) {
 	if b.sizes != nil {
 		for i := range batch {

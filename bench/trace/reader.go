@@ -37,7 +37,7 @@ type Reader struct {
 
 // Open opens the trace at path, which may be compressed with gzip or zstd.
 func Open(path string, opts Options) (*Reader, error) {
-	f, err := os.Open(path) //nolint:gosec // the caller chooses the file
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -218,7 +218,7 @@ func decompress(in io.Reader, head []byte) (io.ReadCloser, error) {
 		}
 		return z.IOReadCloser(), nil
 	}
-	return nil, nil //nolint:nilnil // not compressed
+	return nil, nil
 }
 
 // compressed blames a decompressor's errors on the file.

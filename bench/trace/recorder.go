@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hotset-cache/hotset/internal/stripe"
 )
 
 const (
@@ -55,12 +57,13 @@ type Recorder struct {
 	// slot that is not filled yet.
 	ring []atomic.Uint64
 
+	unsampled stripe.Counter
+
 	close func() error
 
 	_                [64]byte // keeps the fields above out of the cache line that requests write
 	head, tail       atomic.Uint64
 	written, dropped atomic.Uint64
-	unsampled        atomic.Uint64
 }
 
 // Record starts to write cache's reads to w, until [Recorder.Close]. It writes
@@ -76,7 +79,7 @@ func Record(cache Observable, w io.Writer, opts RecordOptions) (*Recorder, error
 	}
 	sample := max(opts.Sample, 1)
 	r := &Recorder{
-		threshold: math.MaxUint64 / uint64(sample), //nolint:gosec // positive
+		threshold: math.MaxUint64 / uint64(sample),
 		ring:      make([]atomic.Uint64, cmp.Or(opts.Buffer, defaultBuffer)),
 	}
 	out := &recordWriter{Recorder: r, w: w, start: time.Now(), keys: make([]uint64, 0, maxFrameKeys)}

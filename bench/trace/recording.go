@@ -38,7 +38,6 @@ type encoder struct {
 	sum uint32
 }
 
-//nolint:gosec // Record has checked sample
 func (e *encoder) header(sample int, start time.Time) {
 	le := binary.LittleEndian
 	e.out = append(e.out, recordingMagic...)
@@ -48,7 +47,6 @@ func (e *encoder) header(sample int, start time.Time) {
 	e.sum = crc32.ChecksumIEEE(e.out)
 }
 
-//nolint:gosec // a frame has at most maxFrameKeys keys, and time goes forward
 func (e *encoder) frame(f frame) {
 	le, begin := binary.LittleEndian, len(e.out)
 	var flags uint16

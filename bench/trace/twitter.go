@@ -41,7 +41,7 @@ func parseTwitter(line []byte) (req Request, seconds uint64, ok bool) {
 	valueSize, okValue := parseUint(tail[1])
 	ttl, okTTL := parseUint(tail[4])
 	op, okOp := parseOp(string(tail[3]))
-	req = Request{Key: xxhash.Sum64(key), Op: op, Size: uint32(keySize + valueSize)} //nolint:gosec // checked below
+	req = Request{Key: xxhash.Sum64(key), Op: op, Size: uint32(keySize + valueSize)}
 	if op == Set {
 		req.TTL = lifetime(float64(ttl))
 	}

@@ -1,0 +1,66 @@
+package sim_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/bench/sim"
+	"github.com/hotset-cache/hotset/bench/trace"
+)
+
+// peers.tsv gives hit ratios from independent models, to two decimals.
+func TestReferencesMatchIndependentModels(t *testing.T) {
+	dir := os.Getenv("HOTSET_TRACES")
+	if dir == "" {
+		t.Skip("HOTSET_TRACES names no folder of traces")
+	}
+	table, err := os.ReadFile(filepath.Join(dir, "peers.tsv"))
+	require.NoError(t, err)
+	expected := map[string]map[string]float64{}
+	for _, row := range strings.Split(strings.TrimSpace(string(table)), "\n")[1:] {
+		f := strings.Split(row, "\t") // trace, fraction, capacity, policy, hit ratio
+		if expected[f[0]] == nil {
+			expected[f[0]] = map[string]float64{}
+		}
+		expected[f[0]][f[3]+" at "+f[2]], err = strconv.ParseFloat(f[4], 64)
+		require.NoError(t, err)
+	}
+	require.NotEmpty(t, expected)
+	for name, ratios := range expected {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			path := filepath.Join(dir, name+".txt.zst")
+			report, err := sim.Run(t.Context(), loadFile(t, path), sim.Options{Policies: policies(t, "lru,opt,arc,s3fifo")})
+			require.NoError(t, err)
+			for _, r := range report.Results {
+				key := fmt.Sprint(r.Policy, " at ", r.Size)
+				require.Contains(t, ratios, key)
+				assert.InDelta(t, ratios[key], 100*r.HitRatio, 0.00501, key)
+			}
+		})
+	}
+}
+
+func loadFile(tb testing.TB, path string) *trace.Trace {
+	tb.Helper()
+	r, err := trace.Open(path, trace.Options{})
+	require.NoError(tb, err)
+	tr, err := trace.Load(r)
+	require.NoError(tb, err)
+	require.NoError(tb, r.Close())
+	return tr
+}
+
+func policies(tb testing.TB, specs string) []sim.Policy {
+	tb.Helper()
+	all, err := sim.Sweep{Policies: strings.Split(specs, ",")}.Expand()
+	require.NoError(tb, err)
+	return all
+}
