@@ -23,7 +23,7 @@ func TestReferencesMatchIndependentModels(t *testing.T) {
 	}
 	table, err := os.ReadFile(filepath.Join(dir, "peers.tsv"))
 	require.NoError(t, err)
-	expected := map[string]map[string]float64{}
+	expected, sizes := map[string]map[string]float64{}, map[string][]sim.Size{}
 	for _, row := range strings.Split(strings.TrimSpace(string(table)), "\n")[1:] {
 		f := strings.Split(row, "\t") // trace, fraction, capacity, policy, hit ratio
 		if expected[f[0]] == nil {
@@ -31,14 +31,18 @@ func TestReferencesMatchIndependentModels(t *testing.T) {
 		}
 		expected[f[0]][f[3]+" at "+f[2]], err = strconv.ParseFloat(f[4], 64)
 		require.NoError(t, err)
+		size, err := sim.ParseSize(f[2])
+		require.NoError(t, err)
+		sizes[f[0]] = append(sizes[f[0]], size)
 	}
 	require.NotEmpty(t, expected)
 	for name, ratios := range expected {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			path := filepath.Join(dir, name+".txt.zst")
-			report, err := sim.Run(t.Context(), loadFile(t, path), sim.Options{Policies: policies(t, "lru,opt,arc,s3fifo")})
+			tr := loadFile(t, filepath.Join(dir, name+".txt.zst"))
+			report, err := sim.Run(t.Context(), tr, sim.Options{Policies: policies(t, "lru,opt,arc,s3fifo"), Sizes: sizes[name]})
 			require.NoError(t, err)
+			require.Len(t, report.Results, 12)
 			for _, r := range report.Results {
 				key := fmt.Sprint(r.Policy, " at ", r.Size)
 				require.Contains(t, ratios, key)

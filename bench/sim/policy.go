@@ -45,11 +45,14 @@ func PolicyNames() []string {
 	return slices.Concat(engine.PolicyNames(), slices.Sorted(maps.Keys(models)), []string{optimum})
 }
 
-// DefaultPolicies returns the engine's main policies and all the references.
-func DefaultPolicies() []Policy {
-	return []Policy{
-		{Name: adaptive}, {Name: allKeysLRU}, {Name: allKeysLFU}, {Name: "lru"}, {Name: "s3fifo"}, {Name: "arc"}, {Name: optimum},
+// DefaultPolicies returns the engine's main policies and the references, without
+// the optimum if one of the sizes is in bytes.
+func DefaultPolicies(sizes ...Size) []Policy {
+	policies := []Policy{{Name: adaptive}, {Name: allKeysLRU}, {Name: allKeysLFU}, {Name: "lru"}, {Name: "s3fifo"}, {Name: "arc"}}
+	if slices.ContainsFunc(sizes, func(s Size) bool { return s.bytes }) {
+		return policies
 	}
+	return append(policies, Policy{Name: optimum})
 }
 
 // ParsePolicy reads a name with optional settings, as in

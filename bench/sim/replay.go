@@ -125,7 +125,7 @@ func (r *run) store(key uint32, req *trace.Request) error {
 func (e *experiment) result(p Policy, r *run) Result {
 	reads := int64(e.trace.Reads())
 	result := Result{
-		Policy: p.String(), Size: r.capacity.size, Unit: r.capacity.unit(),
+		Policy: p.String(), Size: r.capacity.size, Unit: Size{bytes: r.capacity.bytes}.Unit(),
 		Hits: reads - r.misses, Misses: r.misses, Refused: r.refused,
 	}
 	result.HitRatio = float64(result.Hits) / float64(reads)

@@ -50,9 +50,9 @@ type Conditions struct {
 
 // Options say what [Run] compares.
 type Options struct {
-	// Policies default to [DefaultPolicies], less the optimum at sizes in bytes.
+	// Policies default to [DefaultPolicies].
 	Policies []Policy
-	// Sizes default to 1%, 5% and 20% of the trace's distinct keys.
+	// Sizes default to [DefaultSizes].
 	Sizes []Size
 	Conditions
 }
@@ -65,13 +65,10 @@ func Run(ctx context.Context, tr *trace.Trace, opts Options) (*Report, error) {
 	}
 	policies, sizes := opts.Policies, opts.Sizes
 	if len(sizes) == 0 {
-		sizes = []Size{Percent(1), Percent(5), Percent(20)}
+		sizes = DefaultSizes()
 	}
 	if len(policies) == 0 {
-		policies = DefaultPolicies()
-		if slices.ContainsFunc(sizes, func(s Size) bool { return s.bytes }) {
-			policies = slices.DeleteFunc(policies, func(p Policy) bool { return p.Name == optimum })
-		}
+		policies = DefaultPolicies(sizes...)
 	}
 	if policies, err = e.resolvePolicies(policies); err != nil {
 		return nil, err

@@ -32,6 +32,17 @@ func Percent(p float64) Size { return Size{amount: p, percent: true} }
 // PercentOfBytes is room for that share of the bytes of the trace's distinct keys.
 func PercentOfBytes(p float64) Size { return Size{amount: p, bytes: true, percent: true} }
 
+// DefaultSizes returns 1%, 5% and 20% of the trace's distinct keys.
+func DefaultSizes() []Size { return []Size{Percent(1), Percent(5), Percent(20)} }
+
+// Unit says whether the size counts entries or bytes.
+func (s Size) Unit() Unit {
+	if s.bytes {
+		return InBytes
+	}
+	return InEntries
+}
+
 // units maps each suffix to the size of one.
 var units = map[string]Size{
 	"": Entries(1), "k": Entries(1000), "%": Percent(1), "%b": PercentOfBytes(1), "b": Bytes(1),
@@ -90,13 +101,6 @@ type capacity struct {
 	// is less if the trace is a sample.
 	size, limit int64
 	bytes       bool
-}
-
-func (c capacity) unit() Unit {
-	if c.bytes {
-		return InBytes
-	}
-	return InEntries
 }
 
 var errNoSizes = errors.New("a size in bytes needs a trace that gives its entries' sizes; for a CSV, set Options.SizeColumn")
