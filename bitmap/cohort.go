@@ -1,0 +1,164 @@
+package bitmap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync/atomic"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// Cohort describes a set of users, such as those who were active last week and
+// have not clicked. Making and combining cohorts costs nothing. Count, Contains
+// and All work the set out from the records as they are then, and report any
+// error in the description. The zero Cohort is empty.
+//
+// Cohorts of any calendars and flags can be combined. Those of one Name and
+// Redis client combine as bitmaps; others are matched by id, which reads their
+// whole dictionaries.
+type Cohort[K ID] struct {
+	stores []*store // one for each set of records that it draws on
+	users  func(context.Context, *space) (*roaring.Bitmap, error)
+	err    error
+}
+
+func leaf[K ID](s *store, users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
+	return Cohort[K]{stores: []*store{s}, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
+		set, err := users(ctx, sp.view(s))
+		if err != nil {
+			return nil, err
+		}
+		return sp.adopt(s, set), nil
+	}}
+}
+
+// And returns the users who are in c and in all the others.
+func (c Cohort[K]) And(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.And, others) }
+
+// Or returns the users who are in c or in any of the others.
+func (c Cohort[K]) Or(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.Or, others) }
+
+// AndNot returns the users who are in c and in none of the others.
+func (c Cohort[K]) AndNot(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.AndNot, others) }
+
+func (c Cohort[K]) combine(op func(a, b *roaring.Bitmap) *roaring.Bitmap, others []Cohort[K]) Cohort[K] {
+	others = slices.Clone(others)
+	out := c
+	for _, o := range others {
+		out.stores, out.err = joinStores(out.stores, o.stores...), errors.Join(out.err, o.err)
+	}
+	out.users = func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
+		set, err := c.in(ctx, sp)
+		for i := 0; err == nil && i < len(others); i++ {
+			var other *roaring.Bitmap
+			if other, err = others[i].in(ctx, sp); err == nil {
+				set = op(set, other)
+			}
+		}
+		return set, err
+	}
+	return out
+}
+
+func (c Cohort[K]) in(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
+	if c.users == nil {
+		return roaring.New(), nil
+	}
+	return c.users(ctx, sp)
+}
+
+// evaluate gives use the cohort's users in one shard, in a space that also
+// covers also, if that is not nil. An id has the same shard under every name.
+func (c Cohort[K]) evaluate(ctx context.Context, shard int, also *store, use func(*space, *roaring.Bitmap) error) error {
+	if c.err != nil {
+		return c.err
+	}
+	stores := c.stores
+	if also != nil {
+		stores = joinStores(stores, also)
+	}
+	for {
+		var users *roaring.Bitmap
+		sp, err := newSpace(ctx, shard, stores)
+		if err == nil {
+			users, err = c.in(ctx, sp)
+		}
+		if err == nil {
+			err = use(sp, users)
+		}
+		if !errors.Is(err, errStale) {
+			return err
+		}
+	}
+}
+
+// Count returns the number of users.
+func (c Cohort[K]) Count(ctx context.Context) (uint64, error) {
+	return sumShards(func(i int) (n uint64, err error) {
+		err = c.evaluate(ctx, i, nil, func(_ *space, users *roaring.Bitmap) error {
+			n = users.GetCardinality()
+			return nil
+		})
+		return n, err
+	})
+}
+
+func sumShards(count func(shard int) (uint64, error)) (uint64, error) {
+	var sum atomic.Uint64
+	err := inParallel(func(i int) error {
+		n, err := count(i)
+		sum.Add(n)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return sum.Load(), nil
+}
+
+// Contains reports whether a user is in the cohort.
+func (c Cohort[K]) Contains(ctx context.Context, user K) (found bool, err error) {
+	shard, t, err := tagOf(wire.FormatKey("", user))
+	if err != nil {
+		return false, err
+	}
+	err = c.evaluate(ctx, shard, nil, func(sp *space, users *roaring.Bitmap) (err error) {
+		found, err = sp.contains(ctx, users, t)
+		return err
+	})
+	return found && err == nil, err
+}
+
+// All yields each user once, in no particular order. An error is yielded last,
+// with a zero id. It reads the whole dictionary, an eighth at a time.
+func (c Cohort[K]) All(ctx context.Context) iter.Seq2[K, error] {
+	return func(yield func(K, error) bool) {
+		var none K
+		for shard := range shards {
+			var tags []tag
+			err := c.evaluate(ctx, shard, nil, func(sp *space, users *roaring.Bitmap) (err error) {
+				tags, err = sp.members(ctx, users)
+				return err
+			})
+			if err != nil {
+				yield(none, err)
+				return
+			}
+			for _, t := range tags {
+				user, ok := wire.ParseKey[K](t.id())
+				if !ok {
+					yield(none, fmt.Errorf("bitmap: the stored id %q is not of type %T", t.id(), none))
+					return
+				}
+				if !yield(user, nil) {
+					return
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,196 @@
+package bitmap
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// An entry of the dictionary is a tag and then four bytes of ordinal. A tag is
+// startMark, three bytes of hash, the id, and a byte that says how the id is
+// written. No other byte is as high as these marks, so that a script finds a
+// user by a plain search for the tag.
+const (
+	escapeMark   = 0xFB // the next byte is 0x80 less than the id's
+	textMark     = 0xFC
+	positiveMark = 0xFD
+	negativeMark = 0xFE
+	startMark    = 0xFF
+
+	bucketEnd  = "\xff\xff"
+	hashLen    = 3
+	ordinalLen = 4
+)
+
+// A tag identifies a user in the dictionary.
+type tag string
+
+// tagOf returns the shard and the tag of an id. As in tiered, an integer is the
+// same id as its decimal text.
+func tagOf(id string) (shard int, t tag, err error) {
+	if len(id) > maxIDBytes {
+		return 0, "", fmt.Errorf("%w: an id has %d bytes, and the limit is %d", ErrTooLarge, len(id), maxIDBytes)
+	}
+	h := xxhash.Sum64String(id)
+	out := append(make([]byte, 0, 64), startMark, byte(h&127), byte(h>>7&127), byte(h>>14&127))
+	put := func(b byte) {
+		if b >= escapeMark {
+			out = append(out, escapeMark)
+			b -= 0x80
+		}
+		out = append(out, b)
+	}
+	digits, negative := strings.CutPrefix(id, "-")
+	mark := byte(textMark)
+	if n, ok := magnitude(digits); ok {
+		mark = positiveMark
+		if negative {
+			mark = negativeMark
+		}
+		for i := (bits.Len64(n)+7)/8 - 1; i >= 0; i-- {
+			put(byte(n >> (8 * i)))
+		}
+	} else {
+		for i := range len(id) {
+			put(id[i])
+		}
+	}
+	return int(h >> (64 - shardBits)), tag(append(out, mark)), nil
+}
+
+func magnitude(digits string) (uint64, bool) {
+	if digits == "" || digits[0] > '9' { // spares most text the cost of an error
+		return 0, false
+	}
+	return wire.ParseKey[uint64](digits)
+}
+
+// id is the inverse of tagOf.
+func (t tag) id() string {
+	body := make([]byte, 0, 64)
+	for i := 1 + hashLen; i < len(t)-1; i++ {
+		if t[i] == escapeMark {
+			i++
+			body = append(body, t[i]+0x80)
+		} else {
+			body = append(body, t[i])
+		}
+	}
+	mark := t[len(t)-1]
+	if mark == textMark || len(body) > 8 {
+		return string(body)
+	}
+	var word [8]byte
+	copy(word[8-len(body):], body)
+	body = body[:0]
+	if mark == negativeMark {
+		body = append(body, '-')
+	}
+	return string(strconv.AppendUint(body, binary.BigEndian.Uint64(word[:]), 10))
+}
+
+type entry struct {
+	tag     tag
+	ordinal uint32
+}
+
+// appendEntries parses a bucket. If it is damaged, dst comes back as it was.
+func appendEntries(dst []entry, bucket string) ([]entry, bool) {
+	out := dst
+	for bucket != bucketEnd {
+		if bucket == "" || bucket[0] != startMark {
+			return dst, false
+		}
+		end := 1 + strings.IndexByte(bucket[1:], startMark)
+		split := end - ordinalLen
+		if split < 1+hashLen+1 || bucket[split-1] < textMark {
+			return dst, false
+		}
+		var ordinal uint32
+		for i := range ordinalLen {
+			if bucket[split+i] > 127 {
+				return dst, false
+			}
+			ordinal |= uint32(bucket[split+i]) << (7 * i)
+		}
+		out = append(out, entry{tag(bucket[:split]), ordinal})
+		bucket = bucket[end:]
+	}
+	return out, true
+}
+
+// A bucketVisitor gets the entries of a bucket, valid during the call.
+type bucketVisitor func(entries []entry)
+
+// walk visits every user who is in the dictionary from its start to its end,
+// some perhaps twice. A split moves entries only to a new last bucket, so it is
+// enough to read on until the head lists no more. damaged gets each bucket that
+// is lost; if it is nil, walk fails instead.
+func (v *view) walk(ctx context.Context, visit bucketVisitor, damaged func(key, seen string)) error {
+	for done := 0; ; {
+		h, err := v.head(ctx, nil)
+		if err != nil || h.buckets <= done {
+			return err
+		}
+		var lost string
+		note := damaged
+		if note == nil {
+			note = func(key, _ string) { lost = key }
+		}
+		if err := v.readBuckets(ctx, done, h.buckets, visit, note); err != nil {
+			return err
+		}
+		if lost != "" {
+			if _, err := v.head(ctx, nil); err != nil {
+				return err // Clear took it
+			}
+			return lostError(lost)
+		}
+		done = h.buckets
+	}
+}
+
+func (v *view) readBuckets(ctx context.Context, from, to int, visit bucketVisitor, damaged func(key, seen string)) error {
+	const bucketsPerTrip = 1000
+	var entries []entry
+	for ; from < to; from += bucketsPerTrip {
+		keys := v.keys("u", from, min(from+bucketsPerTrip, to))
+		buckets, err := v.getAll(ctx, keys, v.wire.MaxElements())
+		if err != nil {
+			return err
+		}
+		for i, bucket := range buckets {
+			var ok bool
+			if entries, ok = appendEntries(entries[:0], bucket); !ok {
+				damaged(keys[i], bucket)
+			}
+			visit(entries)
+		}
+	}
+	return nil
+}
+
+// tags returns the shard's users by ordinal; an ordinal that is nobody's has
+// the empty tag.
+func (v *view) tags(ctx context.Context) ([]tag, error) {
+	h, err := v.head(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	tags := make([]tag, h.users)
+	err = v.walk(ctx, func(entries []entry) {
+		for _, e := range entries {
+			if int(e.ordinal) < len(tags) {
+				tags[e.ordinal] = e.tag
+			}
+		}
+	}, nil)
+	return tags, err
+}

@@ -1,0 +1,113 @@
+package bitmap
+
+import (
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/RoaringBitmap/roaring/v2"
+)
+
+// lanes is a series as sets of ordinals: one for a flag, eight for a span.
+// The sets are shared through the cache, and nobody may change them.
+type lanes []*roaring.Bitmap
+
+func (l lanes) tally() (t tally) {
+	for i, set := range l {
+		t[i] = int(set.GetCardinality())
+	}
+	return t
+}
+
+func splitLanes(data []byte, width int) lanes {
+	// Each step takes 64 users and gives a word of every lane.
+	step := 8 * width
+	n := (len(data) + step - 1) / step
+	words := make([]uint64, n*width)
+	for i := range n {
+		chunk := data[i*step:]
+		if len(chunk) < step {
+			chunk = append(make([]byte, 0, step), chunk...)[:step]
+		}
+		if width == 1 {
+			words[i] = bits.Reverse64(binary.BigEndian.Uint64(chunk))
+			continue
+		}
+		for bit, word := range transpose((*[64]byte)(chunk)) {
+			words[(7-bit)*n+i] = word
+		}
+	}
+	out := make(lanes, width)
+	for lane := range out {
+		out[lane] = roaring.FromDense(words[lane*n:][:n], true)
+	}
+	return out
+}
+
+// transpose returns eight words, of which word b has bit b of every byte.
+func transpose(in *[64]byte) (w [8]uint64) {
+	// Each group of eight bytes is a square of bits, turned over by swapping
+	// ever larger blocks across its diagonal...
+	for i := range w {
+		x := binary.LittleEndian.Uint64(in[i*8:])
+		t := (x ^ x>>7) & 0x00AA00AA00AA00AA
+		x ^= t ^ t<<7
+		t = (x ^ x>>14) & 0x0000CCCC0000CCCC
+		x ^= t ^ t<<14
+		t = (x ^ x>>28) & 0x00000000F0F0F0F0
+		w[i] = x ^ t ^ t<<28
+	}
+	// ...and the eight words are a square of bytes, turned over the same way.
+	swap := func(a, b *uint64, shift uint, mask uint64) {
+		t := (*a>>shift ^ *b) & mask
+		*a ^= t << shift
+		*b ^= t
+	}
+	for i := 0; i < 8; i += 2 {
+		swap(&w[i], &w[i+1], 8, 0x00FF00FF00FF00FF)
+	}
+	for _, i := range [...]int{0, 1, 4, 5} {
+		swap(&w[i], &w[i+2], 16, 0x0000FFFF0000FFFF)
+	}
+	for i := range 4 {
+		swap(&w[i], &w[i+4], 32, 0x00000000FFFFFFFF)
+	}
+	return w
+}
+
+// A counter counts, for every ordinal, the sets that held it. Element i has
+// the ordinals whose count has bit i.
+type counter []*roaring.Bitmap
+
+func (c *counter) add(set *roaring.Bitmap) {
+	carry := set
+	for _, digit := range *c {
+		if carry.IsEmpty() {
+			return
+		}
+		next := roaring.And(digit, carry)
+		digit.Xor(carry)
+		carry = next
+	}
+	if !carry.IsEmpty() {
+		*c = append(*c, carry.Clone())
+	}
+}
+
+// atLeast returns the ordinals counted n times or more, for n of at least 1.
+func (c counter) atLeast(n int) *roaring.Bitmap {
+	out := roaring.New()
+	if bits.Len(uint(n)) > len(c) {
+		return out
+	}
+	// From the lowest set bit of n upwards, out has the ordinals whose count is
+	// at least n if both are cut off after that bit.
+	low := bits.TrailingZeros(uint(n))
+	for i := low; i < len(c); i++ {
+		if i > low && n>>i&1 == 1 {
+			out.And(c[i])
+		} else {
+			out.Or(c[i])
+		}
+	}
+	return out
+}

@@ -1,0 +1,40 @@
+-- Every script on an open shard begins here. KEYS[1] is the head, ARGV[1] the
+-- layout's version, ARGV[2] a stamp never used before; operations follow.
+-- A nil reply means that the shard is not open, and that nothing was done.
+local call, format, sub, byte, tonumber = redis.call, string.format, string.sub, string.byte, tonumber
+local head = KEYS[1]
+local h = redis.pcall('HMGET', head, 'version', 'epoch', 'buckets', 'horizon')
+if h[1] ~= ARGV[1] or not h[2] then return false end
+local prefix = head .. ':' .. h[2] .. ':'
+
+-- Fields of the head are read once, and written when the script ends.
+local known, dirty = {}, {}
+local function get(field)
+  local value = dirty[field] or known[field]
+  if value == nil then
+    value = call('HGET', head, field)
+    known[field] = value
+  end
+  return value
+end
+
+-- each applies op to every group of arity arguments, and replies with the
+-- horizon and the results. Operations come from different callers, so one that
+-- fails does not stop the rest. A refusal by the server (OOM, READONLY) comes
+-- at the first write and is the whole reply, for the client to act on.
+local function each(arity, op)
+  local out, n = {h[4] or ''}, 1
+  for i = 3, #ARGV, arity do
+    local ok, result = pcall(op, unpack(ARGV, i, i + arity - 1))
+    if not ok then
+      local why = type(result) == 'table' and result.err or result
+      if why:find('WRONGTYPE', 1, true) then why = 'HS_LOST a key under ' .. prefix end
+      result = {err = why}
+      if sub(why, 1, 3) ~= 'HS_' and next(dirty) == nil then return result end
+    end
+    n = n + 1
+    out[n] = result
+  end
+  for field, value in pairs(dirty) do call('HSET', head, field, value) end
+  return out
+end

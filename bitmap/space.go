@@ -1,0 +1,123 @@
+package bitmap
+
+import (
+	"context"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+)
+
+// A space numbers the users of one shard while a cohort is worked out. Over one
+// set of records the numbers are its ordinals. Over several, whose ordinals have
+// nothing in common, they are places in a list of all their users.
+type space struct {
+	stores []*store
+	views  []*view
+
+	// Only over several:
+	tags    []tag
+	numbers map[tag]uint32
+	mapped  [][]uint32 // by store and ordinal: the number plus 1, or 0 for nobody
+}
+
+func (s *store) sameRecords(o *store) bool { return s.name == o.name && s.wire == o.wire }
+
+func joinStores(stores []*store, more ...*store) []*store {
+	for _, s := range more {
+		if !slices.ContainsFunc(stores, s.sameRecords) {
+			stores = append(slices.Clip(stores), s)
+		}
+	}
+	return stores
+}
+
+func newSpace(ctx context.Context, shard int, stores []*store) (*space, error) {
+	sp := &space{stores: stores}
+	for _, s := range stores {
+		sp.views = append(sp.views, &view{shard: &s.shards[shard]})
+	}
+	if len(stores) < 2 {
+		return sp, nil
+	}
+	for _, v := range sp.views {
+		tags, err := v.tags(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if sp.numbers == nil {
+			sp.numbers = make(map[tag]uint32, len(tags))
+		}
+		mapped := make([]uint32, len(tags))
+		for ordinal, t := range tags {
+			if t == "" {
+				continue
+			}
+			n, ok := sp.numbers[t]
+			if !ok {
+				n = uint32(len(sp.tags))
+				sp.numbers[t], sp.tags = n, append(sp.tags, t)
+			}
+			mapped[ordinal] = n + 1
+		}
+		sp.mapped = append(sp.mapped, mapped)
+	}
+	return sp, nil
+}
+
+func (sp *space) view(s *store) *view { return sp.views[slices.IndexFunc(sp.stores, s.sameRecords)] }
+
+// adopt turns ordinals of s into numbers of the space.
+func (sp *space) adopt(s *store, ordinals *roaring.Bitmap) *roaring.Bitmap {
+	if sp.mapped == nil {
+		return ordinals
+	}
+	mapped := sp.mapped[slices.IndexFunc(sp.stores, s.sameRecords)]
+	words := make([]uint64, len(sp.tags)/64+1)
+	ordinals.Iterate(func(ordinal uint32) bool {
+		// Users who came after the dictionary was read are left out.
+		if int(ordinal) < len(mapped) && mapped[ordinal] > 0 {
+			n := mapped[ordinal] - 1
+			words[n/64] |= 1 << (n % 64)
+		}
+		return true
+	})
+	return roaring.FromDense(words, true)
+}
+
+func (sp *space) contains(ctx context.Context, users *roaring.Bitmap, t tag) (bool, error) {
+	if sp.mapped != nil || users.IsEmpty() {
+		n, ok := sp.numbers[t]
+		return ok && users.Contains(n), nil
+	}
+	v := sp.views[0]
+	found, err := v.run(ctx, findScript, string(t))
+	if err != nil {
+		return false, err
+	}
+	if ordinal := number(found[0].value); ordinal < 0 || !users.Contains(uint32(ordinal)) {
+		return false, nil
+	}
+	_, err = v.head(ctx, nil) // the ordinal must be of the view's epoch
+	return true, err
+}
+
+// members returns the tags of users, less any who were erased meanwhile.
+func (sp *space) members(ctx context.Context, users *roaring.Bitmap) (members []tag, err error) {
+	if users.IsEmpty() {
+		return nil, nil
+	}
+	tags := sp.tags
+	if sp.mapped == nil {
+		if tags, err = sp.views[0].tags(ctx); err != nil {
+			return nil, err
+		}
+	}
+	members = make([]tag, 0, users.GetCardinality())
+	users.Iterate(func(n uint32) bool {
+		if int(n) < len(tags) && tags[n] != "" {
+			members = append(members, tags[n])
+		}
+		return true
+	})
+	return members, nil
+}
