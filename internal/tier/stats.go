@@ -1,0 +1,178 @@
+package tier
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hotset-cache/hotset/internal/stripe"
+	"github.com/hotset-cache/hotset/internal/topk"
+)
+
+// BigValue is the size in bytes above which a value counts as big.
+const BigValue = 10 << 10
+
+const (
+	hotKeys     = 10
+	sampleBits  = 7 // one read in 128 is sampled
+	hotHalfLife = time.Minute
+)
+
+// Stats is a snapshot of one cache. Counts run from its start.
+type Stats struct {
+	Name string
+
+	// Each key that Get or GetMany is asked for counts as one of these three.
+	L1Hits uint64 // answered from memory, "not found" included
+	L2Hits uint64 // answered by Redis with a value or a "not found" marker
+	Misses uint64 // the rest: loaded, absent or failed
+
+	StaleHits  uint64 // misses that StaleIfError answered
+	Loads      uint64 // keys given to the loader, refreshes included
+	LoadErrors uint64 // those that failed; "not found" is no failure
+
+	Entries     int    // values in L1
+	Bytes       int64  // their estimated memory, if L1 is bounded by bytes
+	Evicted     uint64 // values that left L1 to make room
+	Expired     uint64 // values that left L1 at the end of their life
+	Invalidated uint64 // values that left L1 because of a write or a notice
+
+	Link    Link
+	Notices uint64 // keys that Redis has reported as changed
+	Resets  uint64 // times that all of L1 lost its trust: a flush, a gap, a failover
+
+	PendingDeletes int    // failed deletes that wait to be replayed
+	LostDeletes    uint64 // failed deletes that there was no room to remember
+
+	BigValues   uint64 // reads and writes of values over 10 KiB, or of big collections
+	BiggestKey  string // the Redis key of the largest of them
+	BiggestSize int    // its size in bytes
+
+	HotKeys []HotKey // the keys read most of late, hottest first
+	Redis   RedisStats
+}
+
+// Link is the state of the connections on which notices arrive.
+type Link string
+
+// The states of a Link.
+const (
+	LinkUp   Link = "up"
+	LinkDown Link = "down"
+	LinkNone Link = "none" // SyncExpiry has no link
+)
+
+// A HotKey is a key that is read often.
+type HotKey struct {
+	Key   string // the Redis key
+	Reads uint64 // estimated from a sample, and halved every minute
+}
+
+// RedisStats describes the traffic of all of hotset on one go-redis client.
+type RedisStats struct {
+	RoundTrips  uint64
+	Commands    uint64
+	Failures    uint64        // round trips without an answer
+	Time        time.Duration // spent on answered round trips
+	P50, P99    time.Duration // of one round trip
+	BreakerOpen bool          // calls to some node fail without trying
+}
+
+type counts[K comparable] struct {
+	l1, l2, misses stripe.Counter
+
+	stale, loads, loadErrors, invalidated atomic.Uint64
+
+	hot       *topk.Sketch[K]
+	nextDecay atomic.Int64
+
+	big struct {
+		sync.Mutex
+		count uint64
+		key   string
+		size  int
+	}
+}
+
+func (n *counts[K]) init() (err error) {
+	n.hot, err = topk.New[K](hotKeys)
+	return err
+}
+
+// sampled picks reads by their serial number. Multiples of the golden ratio
+// spread evenly over any short cycle of keys, which every 128th read would not.
+func sampled(n uint64) bool { return n*0x9E3779B97F4A7C15>>(64-sampleBits) == 0 }
+
+func (c *Cache[K, V]) count(counter *stripe.Counter, k K) {
+	if sampled(counter.Add(1)) {
+		c.sample(k)
+	}
+}
+
+func (c *Cache[K, V]) sample(k K) {
+	c.ageHotKeys()
+	c.counts.hot.Add(k, 1<<sampleBits)
+}
+
+func (c *Cache[K, V]) ageHotKeys() {
+	next := c.counts.nextDecay.Load()
+	if c.clock.Before(next) {
+		return
+	}
+	halvings := (c.clock.Now()-next)/int64(hotHalfLife) + 1
+	if c.counts.nextDecay.CompareAndSwap(next, next+halvings*int64(hotHalfLife)) {
+		for range min(halvings, 64) {
+			c.counts.hot.Decay()
+		}
+	}
+}
+
+// CountBig records that a big value of size bytes was read or written under a Redis key.
+func (c *Cache[K, V]) CountBig(key string, size int) {
+	big := &c.counts.big
+	big.Lock()
+	big.count++
+	first := big.count == 1
+	if size >= big.size {
+		big.key, big.size = key, size
+	}
+	big.Unlock()
+	if first { // a key may be a token, so it stays out of the log
+		c.cfg.Logger.Warn("hotset: big value, which slows Redis for every client; Stats names the biggest", "bytes", size)
+	}
+}
+
+// Stats returns a snapshot. Its fields are read one by one while the cache runs.
+func (c *Cache[K, V]) Stats() Stats {
+	n, l1, traffic := &c.counts, c.values.Stats(), c.reader.Stats()
+	s := Stats{
+		Name:   c.cfg.Name,
+		L1Hits: n.l1.Load(), L2Hits: n.l2.Load(), Misses: n.misses.Load(),
+		StaleHits: n.stale.Load(), Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(),
+		Entries: c.values.Len(), Evicted: l1.Evicted, Expired: l1.Expired, Invalidated: n.invalidated.Load(),
+		Link:           LinkNone,
+		PendingDeletes: int(c.debts.count.Load()), LostDeletes: c.debts.lost.Load(),
+		Redis: RedisStats{
+			RoundTrips: traffic.Pipelines, Commands: traffic.Commands, Failures: traffic.Failures,
+			Time: traffic.Total, P50: traffic.P50, P99: traffic.P99, BreakerOpen: traffic.BreakerOpen,
+		},
+	}
+	if c.cfg.MaxBytes > 0 {
+		s.Bytes = c.values.Cost()
+	}
+	if c.link != nil {
+		link := c.link.Stats()
+		s.Link, s.Notices, s.Resets = LinkDown, link.Notices, link.Resets
+		if link.Up {
+			s.Link = LinkUp
+		}
+	}
+	n.big.Lock()
+	s.BigValues, s.BiggestKey, s.BiggestSize = n.big.count, n.big.key, n.big.size
+	n.big.Unlock()
+	c.ageHotKeys()
+	for _, hot := range n.hot.Top() {
+		s.HotKeys = append(s.HotKeys, HotKey{Key: c.Key(hot.Key), Reads: hot.Count})
+	}
+	return s
+}

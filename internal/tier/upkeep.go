@@ -1,0 +1,164 @@
+package tier
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/clock"
+)
+
+const (
+	// maxBacklog is how many keys may wait for one kind of background work.
+	maxBacklog = 1 << 16
+	// refillDelay lets a writer's next writes join the same refill.
+	refillDelay = time.Millisecond
+	// slideSteps: a sliding key is extended once this fraction of its TTL has passed.
+	slideSteps = 10
+)
+
+// A backlog hands keys to work in batches, on a goroutine that runs only while
+// there are any. When it is full it ignores keys, so the work must be optional.
+type backlog[K any] struct {
+	spawn func(func()) bool
+	work  func(take func() []K)
+
+	mu      sync.Mutex
+	keys    []K
+	running bool
+}
+
+func (b *backlog[K]) add(keys []K) {
+	if len(keys) == 0 {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.keys = append(b.keys, keys[:min(len(keys), maxBacklog-len(b.keys))]...)
+	if !b.running {
+		b.running = b.spawn(b.run)
+	}
+}
+
+func (b *backlog[K]) run() {
+	for more := true; more; {
+		b.work(b.take)
+		b.mu.Lock()
+		b.running = len(b.keys) > 0
+		more = b.running
+		b.mu.Unlock()
+	}
+}
+
+func (b *backlog[K]) take() []K {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	keys := b.keys
+	b.keys = nil
+	return keys
+}
+
+// refill copies keys that this instance has written into L1. The writer cannot
+// leave the value there itself:
+//  1. It writes v1, and someone else writes v2.
+//  2. Redis merges both into one notice, which looks like the echo of v1.
+//
+// So every notice drops the key, and the refill is an ordinary fetch after the echo.
+func (c *Cache[K, V]) refill(take func() []K) {
+	open := c.sleep(refillDelay)
+	keys := take()
+	if !open || c.AwaitNotices(c.open) != nil {
+		return
+	}
+	keys = slices.DeleteFunc(keys, func(k K) bool {
+		it, held := c.values.Peek(k)
+		return held && c.good(&it.terms)
+	})
+	for chunk := range slices.Chunk(keys, maxLoadBatch) {
+		//nolint:staticcheck // a nil context asks for no load
+		if _, led := c.boardAll(nil, chunk); len(led) > 0 {
+			var round trips
+			c.embark(round.to(c.master), led)
+			round.send(c.open)
+		}
+	}
+}
+
+// planUpkeep brings forward the due time of the copy that f has fetched, if a
+// hit is to slide or refresh the key before it expires.
+func (c *Cache[K, V]) planUpkeep(f *flight[K, V]) {
+	t := &f.item.terms
+	switch {
+	case t.expires == clock.Never:
+	case c.cfg.RefreshAhead > 0:
+		// Waiting for half of the copy's life keeps a short TTL or a failing
+		// origin from starting one refresh after another.
+		t.due = min(t.due, max(t.expires-int64(c.cfg.RefreshAhead), f.began+(t.fresh-f.began)/2))
+	case c.cfg.Slide != nil:
+		t.due = min(t.due, t.expires-int64(c.cfg.TTL-c.cfg.TTL/slideSteps))
+		f.shard.mu.Lock()
+		read := f.ctx != nil
+		f.shard.mu.Unlock()
+		if read && t.due <= f.began {
+			c.postpone(t, f.began)
+			c.slides.add([]K{f.key})
+		}
+	}
+}
+
+// postpone sets when to try again, should the upkeep that starts now fail.
+func (c *Cache[K, V]) postpone(t *terms, now int64) {
+	t.due = now + min((t.fresh-now)/2, int64(c.cfg.TTL/slideSteps))
+}
+
+// attend slides or refreshes k in the background, unless another caller has just seen to it.
+func (c *Cache[K, V]) attend(ctx context.Context, k K) {
+	k, _ = c.parse(c.Key(k)) // as in board
+	s := c.shardOf(k)
+	s.mu.Lock()
+	now := c.clock.Now()
+	it, held := c.values.Peek(k)
+	due := held && it.due <= now && now < it.fresh
+	if due {
+		c.postpone(&it.terms, now)
+		c.store(k, &it)
+	}
+	s.mu.Unlock()
+	switch {
+	case !due:
+	case c.cfg.Slide != nil:
+		c.slides.add([]K{k})
+	case c.trySlot(): // callers that have nothing come first
+		if !c.spawn(func() { c.refresh(ctx, k) }) {
+			c.freeSlot()
+		}
+	}
+}
+
+// slide extends the lives of keys. Their copies stay good, so it is no Write.
+func (c *Cache[K, V]) slide(take func() []K) {
+	for chunk := range slices.Chunk(take(), maxLoadBatch) {
+		cmds := make([]*redis.Cmd, len(chunk))
+		for i, k := range chunk {
+			cmds[i] = c.cfg.Slide(c.Key(k), c.cfg.TTL)
+		}
+		c.attempt(c.lingering, cmds) // postpone has planned the next try
+	}
+}
+
+// refresh loads k while its value is still served, if no other instance does. It frees a slot.
+func (c *Cache[K, V]) refresh(ctx context.Context, k K) {
+	f := &flight[K, V]{key: k, redisKey: c.Key(k), shard: c.shardOf(k), token: newToken()}
+	// Deadlines in L1 are a round trip early, so Redis may count a little more time left.
+	left := c.cfg.RefreshAhead + min(c.cfg.RefreshAhead/10, c.cfg.MaxLag)
+	claim := c.attempt(c.lingering, []*redis.Cmd{c.cfg.Leaser.ClaimRefresh(f.redisKey, f.token, left)})
+	if !claim[0].applied {
+		c.freeSlot()
+		return
+	}
+	j := &job[K, V]{flight: f, seen: Reply[V]{State: Found}, leased: true}
+	c.complete(context.WithoutCancel(ctx), []*job[K, V]{j}, c.freeSlot)
+}

@@ -1,0 +1,162 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/tier"
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// Update waits a random time after losing a race. Its limit doubles between these.
+const minBackoff, maxBackoff = 100 * time.Microsecond, 20 * time.Millisecond
+
+// SetIfAbsent is Set for a key that has no value in Redis, and reports whether
+// it stored value. It does not ask the loader.
+func (c *Cache[K, V]) SetIfAbsent(ctx context.Context, key K, value V) (bool, error) {
+	redisKey, stored, err := c.encode(key, value)
+	if err != nil {
+		return false, err
+	}
+	return c.try(ctx, key, setIfAbsentScript.Cmd(1, redisKey, stored, tier.Millis(c.tier.TTLFor(key, value))))
+}
+
+// Expire gives key an exact ttl, which must be positive or Forever, and reports
+// whether Redis has a value under it.
+func (c *Cache[K, V]) Expire(ctx context.Context, key K, ttl time.Duration) (bool, error) {
+	if err := checkTTL(ttl); err != nil {
+		return false, err
+	}
+	return c.try(ctx, key, expireScript.Cmd(1, c.tier.Key(key), tier.Millis(ttl)))
+}
+
+// try runs a script that answers whether it changed key.
+func (c *Cache[K, V]) try(ctx context.Context, key K, cmd *redis.Cmd) (bool, error) {
+	if err := c.tier.Write(ctx, []K{key}, cmd); err != nil {
+		return false, c.blame(key, err)
+	}
+	return cmd.Bool()
+}
+
+// blame names key in an error that is the key's own.
+func (c *Cache[K, V]) blame(key K, err error) error {
+	var refusal redis.Error
+	if errors.As(err, &refusal) || errors.Is(err, ErrDamaged) {
+		return tier.KeyError(c.tier.Key(key), err)
+	}
+	return err
+}
+
+// TTL asks Redis how long key has left. It returns Forever for a key without
+// expiry, and ErrNotFound for one without a value.
+func (c *Cache[K, V]) TTL(ctx context.Context, key K) (time.Duration, error) {
+	_, r, err := c.readRedis(ctx, key)
+	switch {
+	case err != nil:
+		return 0, err
+	case r.State != tier.Found && r.State != tier.Damaged:
+		return 0, ErrNotFound
+	case r.TTL < 0:
+		return Forever, nil
+	default:
+		return r.TTL, nil
+	}
+}
+
+// readRedis reads key from the master, past L1.
+func (c *Cache[K, V]) readRedis(ctx context.Context, key K) (wire.Value, tier.Reply[V], error) {
+	var call wire.Call
+	c.layout.Ask(&call, c.tier.Key(key))
+	err := c.tier.Ask(ctx, []K{key}, &call)
+	if err == nil {
+		err = call.Values[0].Err
+	}
+	if err != nil {
+		return wire.Value{}, tier.Reply[V]{}, c.blame(key, err)
+	}
+	return call.Values[0], c.layout.Answer(nil, call.Values), nil
+}
+
+// GetAndDelete removes key and returns the value that Redis held, or
+// ErrNotFound. Of any number of callers, one gets it. It does not ask the loader.
+func (c *Cache[K, V]) GetAndDelete(ctx context.Context, key K) (value V, err error) {
+	cmd := getAndDeleteScript.Cmd(1, c.tier.Key(key))
+	if err := c.tier.WriteAround(ctx, []K{key}, cmd); err != nil {
+		return value, c.blame(key, err)
+	}
+	stored, found := cmd.Val().(string)
+	if !found {
+		return value, ErrNotFound
+	}
+	r := c.layout.decode(stored, 0)
+	if r.Err != nil {
+		return value, c.blame(key, r.Err)
+	}
+	return r.Value, nil
+}
+
+// Update replaces key's value with fn's result, provided that nobody has
+// changed it meanwhile; otherwise it calls fn again. It returns what it stored.
+// An error from fn is returned, and nothing is written.
+//
+// A key that Redis lacks is loaded first, if there is a loader. A key that has
+// a value keeps its deadline, unless Options.TTLOf is set.
+func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(old V, found bool) (V, error)) (V, error) {
+	var none V
+	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
+		value, stored, err := c.updateOnce(ctx, key, fn)
+		if err != nil {
+			return none, err
+		}
+		if stored {
+			return value, nil
+		}
+		select {
+		case <-time.After(wire.Jitter(backoff)):
+		case <-ctx.Done():
+			return none, ctx.Err()
+		}
+	}
+}
+
+func (c *Cache[K, V]) updateOnce(ctx context.Context, key K, fn func(V, bool) (V, error)) (value V, stored bool, err error) {
+	seen, r, err := c.readRedis(ctx, key)
+	if err != nil {
+		return value, false, err
+	}
+	old, found := r.Value, r.State == tier.Found
+	switch {
+	case found || r.State == tier.Absent:
+	case c.tier.Loads():
+		// A load that stores its answer changes the key, so the next round uses
+		// it. One that stores nothing leaves the key as seen, and this round goes on.
+		old, err = c.tier.Refetch(ctx, key)
+		if found = err == nil; !found && !errors.Is(err, ErrNotFound) {
+			return value, false, err
+		}
+		if again, _, err := c.readRedis(ctx, key); err != nil || r.State == tier.Leased || again.Found != seen.Found || again.Data != seen.Data {
+			return value, false, err
+		}
+	case r.State == tier.Damaged:
+		return value, false, c.blame(key, r.Err)
+	}
+	if value, err = fn(old, found); err != nil {
+		return value, false, err
+	}
+	redisKey, encoded, err := c.encode(key, value)
+	if err != nil {
+		return value, false, err
+	}
+	args := []any{redisKey, encoded, keepTTL}
+	if r.State != tier.Found || c.ownTTL {
+		args[2] = tier.Millis(c.tier.TTLFor(key, value))
+	}
+	if seen.Found {
+		args = append(args, seen.Data)
+	}
+	stored, err = c.try(ctx, key, swapScript.Cmd(1, args...))
+	return value, stored, err
+}
