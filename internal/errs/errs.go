@@ -17,8 +17,6 @@ var (
 	// ErrOutcomeUnknown reports a write that was sent but not answered: it may
 	// have been applied, or may still be.
 	ErrOutcomeUnknown = errors.New("hotset: outcome unknown")
-	// ErrDamaged reports stored bytes that do not decode.
-	ErrDamaged = errors.New("hotset: damaged data")
 	// ErrPanic reports that a user's function panicked or ended its goroutine.
 	ErrPanic = errors.New("hotset: callback panicked")
 )
