@@ -43,7 +43,7 @@ func pause(p *os.Process) error {
 		return err
 	}
 	for {
-		if _, err := syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR { //nolint:errorlint // a bare errno
+		if _, err := syscall.Wait4(p.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR {
 			return err
 		}
 	}

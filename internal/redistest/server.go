@@ -8,6 +8,8 @@ package redistest
 
 import (
 	"bufio"
+	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -18,7 +20,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
@@ -45,13 +46,13 @@ type Server struct {
 // command line: Start(t, "--maxmemory", "2mb").
 func Start(t testing.TB, args ...string) *Server {
 	t.Helper()
-	return startRedis(t, localRedis(t), args...)
+	return startRedis(t, "redis-server", args...)
 }
 
-func startRedis(t testing.TB, binary string, args ...string) *Server {
+func startRedis(t testing.TB, program string, args ...string) *Server {
 	t.Helper()
 	s := newServer(t)
-	s.run(binary, append(s.redisArgs(), args...)...)
+	s.run(program, append(s.redisArgs(), args...)...)
 	return s
 }
 
@@ -66,14 +67,21 @@ func newServer(t testing.TB) *Server {
 func (s *Server) redisArgs() []string {
 	return []string{
 		"--bind", loopback, "--port", s.port, "--dir", s.dir, "--save", "",
-		"--enable-debug-command", "yes", "--repl-diskless-sync-delay", "0",
+		"--enable-debug-command", "yes", "--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "1",
 	}
 }
 
-func (s *Server) run(binary string, args ...string) {
+func (s *Server) run(program string, args ...string) {
 	s.t.Helper()
-	s.argv = append([]string{binary}, args...)
+	s.argv = append([]string{findProgram(s.t, program)}, args...)
 	s.Restart()
+}
+
+func (s *Server) writeFile(name string, data []byte) (path string) {
+	s.t.Helper()
+	path = filepath.Join(s.dir, name)
+	must(s.t, os.WriteFile(path, data, 0o600))
+	return path
 }
 
 // Options returns fresh client options: go-redis's defaults, the address and any credentials.
@@ -83,19 +91,49 @@ func (s *Server) Options() *redis.Options {
 
 // Client returns a new client, closed when the test ends. Each tweak may change its options.
 func (s *Server) Client(tweaks ...func(*redis.Options)) *redis.Client {
-	return newClient(s.t, s.Options(), tweaks)
+	return closeAtEnd(s.t, redis.NewClient(tweaked(s.Options(), tweaks)))
 }
 
-func newClient(t testing.TB, opts *redis.Options, tweaks []func(*redis.Options)) *redis.Client {
+func tweaked[O any](opts *O, tweaks []func(*O)) *O {
 	for _, tweak := range tweaks {
 		tweak(opts)
 	}
-	return closeAtEnd(t, redis.NewClient(opts))
+	return opts
 }
 
 func closeAtEnd[C interface{ Close() error }](t testing.TB, c C) C {
 	t.Cleanup(func() { _ = c.Close() }) // the test may have closed it already
 	return c
+}
+
+// Do runs one command on a connection of its own, and fails the test if it returns an error.
+func (s *Server) Do(args ...any) *redis.Cmd {
+	s.t.Helper()
+	cmd := s.try(args...)
+	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
+		s.t.Fatalf("redistest: %v on %s: %v", args, s.Addr, err)
+	}
+	return cmd
+}
+
+func (s *Server) try(args ...any) *redis.Cmd {
+	opts := s.Options()
+	opts.Protocol, opts.DisableIdentity, opts.MaxRetries, opts.ReadTimeout = 2, true, -1, patience
+	client := redis.NewClient(opts)
+	defer client.Close()
+	return client.Do(context.Background(), args...)
+}
+
+// awaitText repeats a command until its reply contains want.
+func (s *Server) awaitText(want string, args ...any) {
+	s.t.Helper()
+	await(s.t, fmt.Sprintf("%q in %v on %s", want, args, s.Addr), func() error {
+		cmd := s.try(args...)
+		if reply := fmt.Sprint(cmd.Val()); cmd.Err() == nil && !strings.Contains(reply, want) {
+			return errors.New(reply)
+		}
+		return cmd.Err()
+	})
 }
 
 // URL returns the address as redis.ParseURL reads it, without credentials.
@@ -137,32 +175,33 @@ func (s *Server) Restart() {
 	})
 }
 
+// dial opens a bare connection, with none of the greetings that some servers refuse.
+func (s *Server) dial() (net.Conn, error) {
+	if s.tls != nil {
+		return tls.Dial("tcp", s.Addr, s.tls)
+	}
+	return net.Dial("tcp", s.Addr)
+}
+
 // answers returns nil once the server replies to PING with anything but "still loading".
 func (s *Server) answers() error {
-	reply, err := s.ping()
-	if err == nil && strings.HasPrefix(reply, "-LOADING") {
-		return errors.New(reply)
+	conn, err := s.dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	reply, err := exchange(conn, bufio.NewReader(conn), Command{"PING"})
+	if bytes.HasPrefix(reply.raw, []byte("-LOADING")) {
+		return errors.New("still loading")
 	}
 	return err
 }
 
-func (s *Server) ping() (string, error) {
-	conn, err := net.Dial("tcp", s.Addr)
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	if s.tls != nil {
-		conn = tls.Client(conn, s.tls)
-	}
-	_ = conn.SetDeadline(time.Now().Add(patience))
-	if _, err := conn.Write(command("PING")); err != nil {
-		return "", err
-	}
-	return bufio.NewReader(conn).ReadString('\n')
+func (s *Server) running() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.proc != nil && !s.paused
 }
-
-func command(name string) []byte { return fmt.Appendf(nil, "*1\r\n$%d\r\n%s\r\n", len(name), name) }
 
 // Pause freezes the process: connections stay open, and nothing is answered until Resume.
 func (s *Server) Pause() { s.t.Helper(); s.setPaused(true, pause) }
@@ -195,5 +234,5 @@ func Mini(t testing.TB) (*miniredis.Miniredis, *redis.Client) {
 	m := miniredis.NewMiniRedis()
 	must(t, m.StartAddr(UnusedAddr(t)))
 	t.Cleanup(m.Close)
-	return m, newClient(t, &redis.Options{Addr: m.Addr()}, nil)
+	return m, closeAtEnd(t, redis.NewClient(&redis.Options{Addr: m.Addr()}))
 }

@@ -1,0 +1,142 @@
+package redistest
+
+import (
+	"bufio"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A link is one client's connection through a Proxy.
+type link struct {
+	proxy          *Proxy
+	client, server net.Conn
+	cut            func()
+	done           chan struct{} // closed by cut
+	lost           atomic.Bool   // set by Blackhole
+
+	mu      sync.Mutex
+	pending []Command // sent and not yet answered, oldest first
+}
+
+func newLink(p *Proxy, client, server net.Conn) *link {
+	l := &link{proxy: p, client: client, server: server, done: make(chan struct{})}
+	l.cut = sync.OnceFunc(func() {
+		_, _ = client.Close(), server.Close()
+		close(l.done)
+	})
+	return l
+}
+
+func (l *link) relay() {
+	var back sync.WaitGroup
+	back.Go(func() {
+		l.pump(l.server, l.client, l.incoming)
+		if !l.lost.Load() {
+			l.cut()
+		}
+	})
+	l.pump(l.client, l.server, l.outgoing)
+	// The server must still run what it was sent, and a full close could discard that.
+	_ = l.server.(*net.TCPConn).CloseWrite()
+	back.Wait()
+	l.cut()
+}
+
+func (l *link) outgoing(f frame) (place, Command) {
+	if !strings.HasSuffix(f.words.Name(), "SUBSCRIBE") { // these are answered by pushes
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.pending = append(l.pending, f.words)
+	}
+	return requests, f.words
+}
+
+func (l *link) incoming(f frame) (place, Command) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f.raw[0] == '>' || len(l.pending) == 0 {
+		return pushes, f.words
+	}
+	request := l.pending[0]
+	l.pending = l.pending[1:]
+	return replies, request
+}
+
+// pump carries frames one way until the connection ends.
+func (l *link) pump(from, to net.Conn, classify func(frame) (place, Command)) {
+	out := bufio.NewWriter(to)
+	in := bufio.NewReader(readerFunc(func(b []byte) (int, error) {
+		_ = out.Flush() // flushing only here keeps a pipeline in one piece
+		n, err := from.Read(b)
+		l.delay()
+		return n, err
+	}))
+	for {
+		f, err := readFrame(in)
+		if err != nil {
+			return
+		}
+		at, command := classify(f)
+		if l.pass(at, command, out) && !l.lost.Load() {
+			_, _ = out.Write(f.raw) // a dead peer ends the other pump
+		}
+	}
+}
+
+// pass takes a frame through the gates and reports whether it is still to be sent.
+func (l *link) pass(at place, command Command, out *bufio.Writer) bool {
+	var gates []*Gate
+	l.proxy.locked(func() { gates = l.proxy.gates })
+	for _, g := range gates {
+		if l.isCut() {
+			return false
+		}
+		if g.place&at == 0 || !g.match.picks(command) {
+			continue
+		}
+		if g.action != count {
+			_ = out.Flush()
+		}
+		g.caught.Add(1)
+		switch g.action {
+		case discard:
+			return false
+		case hangUp:
+			l.cut()
+		case hold:
+			select {
+			case <-g.released:
+			case <-l.done:
+			}
+		}
+	}
+	return !l.isCut()
+}
+
+func (l *link) isCut() bool {
+	select {
+	case <-l.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *link) delay() {
+	var d time.Duration
+	l.proxy.locked(func() { d = l.proxy.latency + rand.N(l.proxy.jitter+1) })
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-l.done:
+		}
+	}
+}
+
+type readerFunc func([]byte) (int, error)
+
+func (f readerFunc) Read(b []byte) (int, error) { return f(b) }
