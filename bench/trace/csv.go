@@ -2,14 +2,13 @@ package trace
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,10 +22,13 @@ type csvParser struct {
 	// The columns' indexes; -1 for one that is not read.
 	key, size, time, op, ttl int
 	// unit is that of a numeric time; 0 until the first one settles it.
-	unit  time.Duration
-	clock timeline
+	unit       time.Duration
+	dateLayout int
+	clock      timeline
 	// lastLine is where the latest row began, not counting the title's lines.
 	lastLine int
+	// total is set while the latest row may be a spreadsheet's sum.
+	total bool
 }
 
 func newCSVParser(in *bufio.Reader, head []byte, opts Options, info *Info) (parser, error) {
@@ -94,6 +96,7 @@ func (p *csvParser) next() (Request, error) {
 		if len(filled) == 0 || slices.EqualFunc(filled, p.header.fields, strings.EqualFold) {
 			continue
 		}
+		p.total = p.width > 1 && (strings.EqualFold(fields[0], "total") || strings.EqualFold(fields[0], "sum"))
 		var req Request
 		switch {
 		case len(fields) >= p.width && len(filled) <= p.width:
@@ -111,6 +114,9 @@ func (p *csvParser) next() (Request, error) {
 }
 
 func (p *csvParser) readError(err error) error {
+	if errors.Is(err, io.EOF) && p.total {
+		return fmt.Errorf("line %d: the last row looks like a total, not a request; remove it", p.header.line+p.lastLine)
+	}
 	if errors.Is(err, io.EOF) {
 		return io.EOF
 	}
@@ -163,72 +169,6 @@ func unusable(option string, err error) error {
 	return fmt.Errorf("%w; to do without this column, set %s to none", err, option)
 }
 
-// isRounded recognises 1.23457E+15, to which many different keys shrink.
-func isRounded(key string) bool {
-	n := len(key)
-	return n > 4 && key[n-4:n-2] == "E+" && isNumber(key[n-2:]) && isNumber(strings.Replace(key[:n-4], ",", ".", 1))
-}
-
-// parseWhole accepts 512.0 and 512,00, but not 512.000, which may be thousands.
-func parseWhole(text, unit string) (uint32, error) {
-	digits := text
-	if i := strings.IndexAny(text, ".,"); i >= 0 && (text[i+1:] == "0" || text[i+1:] == "00") {
-		digits = text[:i]
-	}
-	n, err := strconv.ParseUint(digits, 10, 32)
-	if err != nil {
-		return 0, fmt.Errorf("%s is not a number of %s in plain digits, up to %d", quote(text), unit, uint32(math.MaxUint32))
-	}
-	return uint32(n), nil
-}
-
-// dateLayouts are the spellings in which day and month cannot be confused.
-var dateLayouts = []string{
-	time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05Z07",
-	"2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05 Z0700", "2006-01-02 15:04:05 UTC", "2006-01-02 15:04", time.DateOnly,
-	"2006/01/02 15:04:05", "02.01.2006 15:04:05", "02/Jan/2006:15:04:05 -0700", time.TimeOnly,
-}
-
-func (p *csvParser) parseTime(text string) (time.Duration, error) {
-	number := text
-	// A decimal comma, unless it could be marking thousands.
-	if whole, fraction, ok := strings.Cut(text, ","); ok && (len(whole) > 3 || len(fraction) != 3 || p.separator == ';') {
-		number = whole + "." + fraction
-	}
-	if !strings.Contains(text, ":") && !isRounded(text) {
-		if n, err := strconv.ParseFloat(number, 64); err == nil {
-			if p.unit == 0 {
-				p.unit = unitOfUnixTime(n)
-			}
-			return p.clock.at(n * p.unit.Seconds())
-		}
-	}
-	for _, layout := range dateLayouts {
-		if t, err := time.Parse(layout, text); err == nil {
-			return p.clock.at(float64(t.Unix()) + float64(t.Nanosecond())/1e9)
-		}
-	}
-	return 0, fmt.Errorf("the time %s is neither a plain number nor a date such as 2025-03-15 14:30:00", quote(text))
-}
-
-func unitOfName(name string) time.Duration {
-	for suffix, unit := range map[string]time.Duration{"ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond} {
-		if stem, ok := strings.CutSuffix(name, suffix); ok && slices.Contains(timeNames, stem) {
-			return unit
-		}
-	}
-	return 0
-}
-
-// unitOfUnixTime returns the largest unit that puts n before the year 5000.
-func unitOfUnixTime(n float64) time.Duration {
-	unit := time.Second
-	for unit > 1 && n*unit.Seconds() > 1e11 {
-		unit /= 1000
-	}
-	return unit
-}
-
 // boundedLines fails on a line longer than maxLine, which encoding/csv would
 // gather in memory.
 type boundedLines struct {
@@ -238,7 +178,7 @@ type boundedLines struct {
 
 func (b *boundedLines) Read(p []byte) (int, error) {
 	n, err := b.in.Read(p)
-	if b.length += n; slices.Contains(p[:n], '\n') {
+	if b.length += n; bytes.IndexByte(p[:n], '\n') >= 0 {
 		b.length = 0
 	}
 	if b.length > maxLine {

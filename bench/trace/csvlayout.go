@@ -2,13 +2,11 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/csv"
-	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 )
 
 const (
@@ -19,22 +17,11 @@ const (
 	maxTitle = 30
 )
 
-// The usual names of columns, as normalize spells them.
-var (
-	keyNames = strings.Fields("key keys cachekey rediskey keyid keyname objid objectid object lbn lba")
-	// weakKeyNames may name something else: an id often numbers the rows.
-	weakKeyNames = strings.Fields("id url uri path item itemid block blockid page pageid")
-	sizeNames    = strings.Fields("size bytes sizebytes objsize objectsize valuesize")
-	timeNames    = strings.Fields(`time timestamp ts datetime clocktime unixtime times timestamps timesec
-		timems timestampms tsms timeus timestampus tsus timens timestampns tsns`)
-	opNames  = strings.Fields("op operation command cmd method")
-	ttlNames = strings.Fields("ttl ttls ttlsec ttlseconds")
-	allNames = slices.Concat(keyNames, weakKeyNames, sizeNames, timeNames, opNames, ttlNames)
-)
-
 // row is a record near the top of the file that is not blank.
 type row struct {
+	// fields end at the last that is not empty; width counts them all.
 	fields []string
+	width  int
 	// offset and line count the bytes and lines before the row.
 	offset, line int
 }
@@ -61,18 +48,19 @@ func newCSVReader(in io.Reader, separator rune) *csv.Reader {
 // findLayout tries each separator and keeps the one that explains the most.
 func findLayout(head []byte, opts Options) layout {
 	head = wholeLines(head)
+	best, bestScore := layoutWith(head, cmp.Or(opts.Separator, ','), opts), 0
 	if opts.Separator != 0 {
-		l, _ := layoutWith(head, opts.Separator, opts)
-		return l
+		return best
 	}
-	best, _ := layoutWith(head, ',', opts)
-	bestScore := 0
 	for _, separator := range separators {
-		l, score := layoutWith(head, separator, opts)
-		if l.width < 2 || 2*score < len(l.data) {
-			continue
+		l := layoutWith(head, separator, opts)
+		score := 0
+		for _, r := range l.data {
+			if len(r.fields) <= l.width && l.width <= r.width {
+				score++
+			}
 		}
-		if separator == ' ' && (bestScore > 0 || best.named && !l.named) {
+		if l.width < 2 || 2*score < len(l.data) || separator == ' ' && (bestScore > 0 || best.named && !l.named) {
 			continue
 		}
 		if l.named {
@@ -85,29 +73,35 @@ func findLayout(head []byte, opts Options) layout {
 	return best
 }
 
-// layoutWith also returns how many rows have the usual width.
-func layoutWith(head []byte, separator rune, opts Options) (layout, int) {
+func layoutWith(head []byte, separator rune, opts Options) layout {
 	l := layout{separator: separator, data: readRows(head, separator)}
-	widths := map[int]int{}
-	for _, r := range l.data {
-		n := len(r.fields)
-		if widths[n]++; widths[n] >= widths[l.width] {
-			l.width = n
+	l.width = commonWidth(l.data, func(r row) int { return len(r.fields) })
+	at := -1
+	if opts.Header != NoHeader {
+		at = l.namedRow(opts)
+		if l.named = at >= 0; !l.named {
+			at = l.wordyRow(opts.Header == WithHeader)
 		}
-	}
-	regular := widths[l.width]
-	if opts.Header == NoHeader {
-		return l, regular
-	}
-	at := l.namedRow(opts)
-	if l.named = at >= 0; !l.named {
-		at = l.wordyRow(opts.Header == WithHeader)
 	}
 	if at >= 0 {
 		l.header, l.data = l.data[at], l.data[at+1:]
 		l.width = len(l.header.fields)
+	} else {
+		l.width = commonWidth(l.data, func(r row) int { return r.width })
 	}
-	return l, regular
+	return l
+}
+
+// commonWidth returns the most frequent width, and of several the one seen last.
+func commonWidth(rows []row, width func(row) int) int {
+	best, counts := 0, map[int]int{}
+	for _, r := range rows {
+		n := width(r)
+		if counts[n]++; counts[n] >= counts[best] {
+			best = n
+		}
+	}
+	return best
 }
 
 func readRows(head []byte, separator rune) []row {
@@ -119,8 +113,8 @@ func readRows(head []byte, separator rune) []row {
 		if err != nil {
 			return rows
 		}
-		if fields = trimFields(fields); len(fields) > 0 {
-			rows = append(rows, row{fields, offset, line})
+		if filled := trimFields(fields); len(filled) > 0 {
+			rows = append(rows, row{filled, len(fields), offset, line})
 		}
 		end := int(r.InputOffset())
 		line += bytes.Count(head[offset:end], []byte("\n"))
@@ -142,7 +136,7 @@ func trimFields(fields []string) []string {
 // namedRow returns the top row with the most column names, or -1. A row that
 // holds a number, or lies below one of full width that does, is data.
 func (l *layout) namedRow(opts Options) int {
-	names := slices.Clone(allNames)
+	names := slices.Concat(keyNames, weakKeyNames, detailNames)
 	for _, name := range []string{opts.KeyColumn, opts.SizeColumn, opts.TimeColumn, opts.OpColumn, opts.TTLColumn} {
 		if name != "" && !isNumber(name) && name != NoColumn {
 			names = append(names, normalize(name))
@@ -172,11 +166,16 @@ func (l *layout) namedRow(opts Options) int {
 // standsOut reports whether row i, which has one column name, is a header
 // rather than a request for a key such as "page" or "/path".
 func (l *layout) standsOut(i int) bool {
-	first := !slices.ContainsFunc(l.data[:i], func(r row) bool {
-		return len(r.fields) >= l.width && !strings.Contains(r.fields[0], " ")
-	})
-	plain := !slices.ContainsFunc(l.data[i].fields, func(f string) bool { return strings.HasPrefix(f, "/") })
-	return first && plain
+	fields := l.data[i].fields
+	if slices.ContainsFunc(fields, func(f string) bool { return strings.HasPrefix(f, "/") }) {
+		return false
+	}
+	// Above a header stand only titles, which are narrower or free text.
+	if slices.ContainsFunc(l.data[:i], func(r row) bool { return len(r.fields) >= l.width && !strings.ContainsAny(r.fields[0], " =#`") }) {
+		return false
+	}
+	return slices.Contains(keyNames, normalize(fields[0])) ||
+		!slices.ContainsFunc(l.data[i+1:], func(r row) bool { return slices.Equal(r.fields, fields) })
 }
 
 // wordyRow returns the first row of full width if it is a header, or -1. It is
@@ -205,98 +204,3 @@ func hasNamedColumns(head []byte) bool { return findLayout(head, Options{}).name
 func hasDigit(s string) bool { return strings.ContainsAny(s, "0123456789") }
 
 func isNumber(s string) bool { return hasDigit(s) && strings.Trim(s, "0123456789.-") == "" }
-
-// normalize makes "Object ID", "object_id" and "# objectId" the same name.
-func normalize(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, name)
-}
-
-// column resolves an option to an index, or to -1 if there is no such column.
-func (l *layout) column(option, chosen string, usual []string) (int, error) {
-	if strings.EqualFold(chosen, NoColumn) {
-		return -1, nil
-	}
-	if n, err := strconv.Atoi(chosen); err == nil {
-		if n < 1 || n > l.width {
-			return 0, l.errorf("%s is %d, but the columns are numbered 1 to %d", option, n, l.width)
-		}
-		return n - 1, nil
-	}
-	if chosen != "" {
-		usual = []string{normalize(chosen)}
-	}
-	found := -1
-	for i, name := range l.header.fields {
-		if !slices.Contains(usual, normalize(name)) {
-			continue
-		}
-		if found >= 0 {
-			return 0, l.errorf("columns %s and %s both fit; set %s to one of them", l.name(found), l.name(i), option)
-		}
-		found = i
-	}
-	if found < 0 && chosen != "" {
-		return 0, l.errorf("%s is %q, but %s", option, chosen, l.choices())
-	}
-	return found, nil
-}
-
-func (l *layout) keyColumn(chosen string) (int, error) {
-	const option = "Options.KeyColumn"
-	key, err := l.column(option, chosen, keyNames)
-	if err != nil || key >= 0 {
-		return key, err
-	}
-	if l.width == 1 {
-		return 0, nil
-	}
-	if key, err = l.column(option, "", weakKeyNames); err != nil || key >= 0 && l.repeats(key) {
-		return key, err
-	}
-	advice := "set " + option
-	if !l.named {
-		advice += ", or Options.Format to lines if each whole line is a key"
-	}
-	return 0, l.errorf("cannot tell which column holds the key: %s; %s", l.choices(), advice)
-}
-
-// repeats reports whether some value occurs twice in a column.
-func (l *layout) repeats(column int) bool {
-	seen := map[string]bool{}
-	for _, r := range l.data {
-		if column < len(r.fields) {
-			if seen[r.fields[column]] {
-				return true
-			}
-			seen[r.fields[column]] = true
-		}
-	}
-	return false
-}
-
-func (l *layout) name(column int) string {
-	if column < len(l.header.fields) {
-		return fmt.Sprintf("%d (%s)", column+1, quote(l.header.fields[column]))
-	}
-	return strconv.Itoa(column + 1)
-}
-
-func (l *layout) choices() string {
-	if l.header.fields == nil {
-		return fmt.Sprintf("there is no header that names the %d columns (separated by %q), so they go by number", l.width, l.separator)
-	}
-	names := make([]string, min(l.width, 20))
-	for i := range names {
-		names[i] = l.name(i)
-	}
-	return "the columns are " + strings.Join(names, ", ")
-}
-
-func (l *layout) errorf(format string, args ...any) error {
-	return fmt.Errorf("line %d: %s", l.header.line+1, fmt.Sprintf(format, args...))
-}

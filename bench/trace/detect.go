@@ -52,8 +52,6 @@ func chooseFormat(opts Options, found Format, head []byte) (Format, error) {
 	case control >= 0:
 		return "", fmt.Errorf("offset %d: byte 0x%02x is not text; if this is a binary trace, set Options.Format to cache2k or oracleGeneral",
 			control, head[control])
-	case bytes.IndexByte(head, '\n') < 0 && bytes.Count(head, []byte("\r")) > 1:
-		return "", errors.New("line 1: lines end in a bare carriage return; save the file with Unix or Windows line ends")
 	}
 	found, err := sniffText(head, opts.Name)
 	switch {
@@ -94,6 +92,8 @@ func sniffText(head []byte, name string) (Format, error) {
 		return ARC, nil
 	case bytes.HasPrefix(lines[0], []byte(`{"`)), bytes.HasPrefix(lines[0], []byte(`[{`)):
 		return "", errors.New("line 1: this looks like JSON; extract a key per line, or set Options.Format to lines if each line is a key")
+	case bytes.HasPrefix(lines[0], []byte("<")) && bytes.HasSuffix(lines[0], []byte(">")):
+		return "", errors.New("line 1: this looks like HTML or XML; set Options.Format to lines if each line is a key")
 	case most(func(line []byte) bool { return bytes.ContainsAny(line, separators) }), hasNamedColumns(head):
 		return CSV, nil
 	case numbersOnly(lines) && slices.ContainsFunc(lines, isCheckpoint):

@@ -10,8 +10,6 @@ import (
 	"math"
 	"slices"
 	"time"
-
-	"github.com/hotset-cache/hotset/internal/errs"
 )
 
 const (
@@ -98,7 +96,7 @@ type builder struct {
 func (b *builder) add(batch []Request) error {
 	t := b.trace
 	if t.requests > maxRequests-len(batch) || t.distinct > maxKeys-len(batch) {
-		return fmt.Errorf("a trace in memory holds %d requests and %d keys; set Options.Limit: %w", maxRequests, maxKeys, errs.ErrTooLarge)
+		return fmt.Errorf("a trace in memory holds %d requests and %d keys; set Options.Limit: %w", maxRequests, maxKeys, ErrTooLarge)
 	}
 	// A loop of nothing but lookups lets their cache misses overlap.
 	words := make([]uint32, len(batch))

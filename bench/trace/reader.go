@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 )
 
@@ -84,7 +85,7 @@ func (r *Reader) start(raw io.Reader) error {
 	}
 	found := sniffBinary(head, r.opts.Name)
 	if found == Auto && r.opts.Format != Cache2k && r.opts.Format != OracleGeneral {
-		in, head, _ = peek(transform.NewReader(in, unicode.BOMOverride(transform.Nop))) // reading meets the error again
+		in, head = asText(in)
 	}
 	if r.info.Format, err = chooseFormat(r.opts, found, head); err != nil {
 		return err
@@ -186,6 +187,21 @@ func peek(in io.Reader) (*bufio.Reader, []byte, error) {
 		err = nil
 	}
 	return buffered, bytes.Clone(head), err
+}
+
+// asText decodes in as its byte-order mark says, and makes line feeds of the bare
+// carriage returns that Excel for Mac writes. A later read meets any error again.
+func asText(in io.Reader) (*bufio.Reader, []byte) {
+	text, head, _ := peek(transform.NewReader(in, unicode.BOMOverride(transform.Nop)))
+	if bytes.Contains(head, []byte("\r")) && !bytes.Contains(head, []byte("\n")) {
+		text, head, _ = peek(transform.NewReader(text, runes.Map(func(r rune) rune {
+			if r == '\r' {
+				return '\n'
+			}
+			return r
+		})))
+	}
+	return text, head
 }
 
 // sticky repeats a reader's first error, which bufio reports only once.

@@ -10,8 +10,6 @@ import (
 	"strconv"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/hotset-cache/hotset/internal/errs"
 )
 
 const (
@@ -21,7 +19,7 @@ const (
 	maxBlocks = 1 << 16
 )
 
-var errLongLine = fmt.Errorf("longer than %d MiB: %w", maxLine>>20, errs.ErrTooLarge)
+var errLongLine = fmt.Errorf("longer than %d MiB: %w", maxLine>>20, ErrTooLarge)
 
 // lines yields a text's lines that are not blank, trimmed.
 type lines struct {
@@ -34,15 +32,21 @@ type lines struct {
 func newLines(in io.Reader) *lines {
 	l := &lines{scanner: bufio.NewScanner(in)}
 	l.scanner.Buffer(make([]byte, headSize), maxLine)
+	// The scanner offers a long line again after each read; searching it from
+	// the start each time would be quadratic.
+	searched := 0
 	l.scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if i := bytes.IndexByte(data, '\n'); i >= 0 {
-			return i + 1, data[:i], nil
+		if i := bytes.IndexByte(data[searched:], '\n'); i >= 0 {
+			end := searched + i
+			searched = 0
+			return end + 1, data[:end], nil
 		}
+		searched = len(data)
 		// What is left after a failed read is only part of a line.
 		if !atEOF || len(data) == 0 || l.scanner.Err() != nil {
 			return 0, nil, nil
 		}
-		l.unended = true
+		l.unended, searched = true, 0
 		return len(data), data, nil
 	})
 	return l
@@ -129,7 +133,7 @@ func arcParser(l *lines) parser {
 			case !ok:
 				return Request{}, l.malformed(line, "an ARC line (first block, count and two more numbers)")
 			case count > maxBlocks || first > math.MaxUint64-count:
-				return Request{}, l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, errs.ErrTooLarge)
+				return Request{}, l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, ErrTooLarge)
 			case count == 0:
 				return Request{}, l.errorf("%s asks for no blocks", quote(line))
 			}

@@ -7,7 +7,14 @@
 // A Source is for one goroutine. A loaded Trace is safe for concurrent use.
 package trace
 
-import "time"
+import (
+	"time"
+
+	"github.com/hotset-cache/hotset/internal/errs"
+)
+
+// ErrTooLarge reports a line, a range of blocks or a trace past its limit.
+var ErrTooLarge = errs.ErrTooLarge
 
 // Op is what a request does to its key.
 type Op uint8

@@ -1,0 +1,140 @@
+package trace_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/hotset-cache/hotset/bench/trace"
+)
+
+func TestACSVAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
+	const clean = "time,key,size\n10,a,100\n11.5,b,2000\n12,a,100\n"
+	want := []trace.Request{
+		{Key: key("a"), Size: 100}, {Key: key("b"), Size: 2000, Time: 1500 * time.Millisecond}, {Key: key("a"), Size: 100, Time: 2 * time.Second},
+	}
+	swap := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(swap(",", "\t"))
+	require.NoError(t, err)
+	for name, content := range map[string]string{
+		"clean":                   clean,
+		"semicolons":              swap(",", ";"),
+		"decimal commas":          swap(",", ";", ".", ","),
+		"tabs":                    swap(",", "\t"),
+		"pipes":                   swap(",", "|"),
+		"aligned with spaces":     swap(",", "   "),
+		"spaces round fields":     swap(",", " , "),
+		"byte-order mark":         "\uFEFF" + clean,
+		"UTF-16":                  utf16,
+		"CRLF":                    swap("\n", "\r\n"),
+		"CR":                      swap("\n", "\r"),
+		"quotes":                  `"` + strings.TrimSuffix(swap(",", `","`, "\n", "\"\n\""), `"`),
+		"empty rows":              swap("\n", "\n\n,,\n \n"),
+		"trailing separators":     swap("\n", ",\n"),
+		"letter case":             swap("time,key,size", "Timestamp,Object ID,SIZE"),
+		"commented header":        "# " + clean + "# the end\n",
+		"title":                   "The \"shop\" cache, by key\nsep=,\n\n" + clean,
+		"padded title":            "Report,,\nRows,3,\n" + clean,
+		"joined files":            swap("12,", "time,key,size\n12,"),
+		"no final line end":       strings.TrimSpace(clean),
+		"sizes as floats":         swap("100\n", "100.0\n", "2000", "2.000E+03"),
+		"row numbers":             "id,time,key,size\n1,10,a,100\n2,11.5,b,2000\n3,12,a,100\n",
+		"one name for the key":    swap("key", "user_id"),
+		"dates":                   swap("10,", "2025-03-15 10:00:00,", "11.5", "2025-03-15T11:00:01.5+01:00", "12,", "2025-03-15T10:00:02Z,"),
+		"Unix milliseconds":       swap("10,", "1700000000000,", "11.5", "1700000001500", "12,", "1700000002000,"),
+		"milliseconds, by header": swap("time", "time_ms", "10,", "0,", "11.5", "1500", "12,", "2000,"),
+	} {
+		got, _, err := read(content, trace.Options{})
+		if assert.NoError(t, err, name) {
+			assert.Equal(t, want, got, name)
+		}
+	}
+}
+
+func TestCSVColumnsCanBeChosen(t *testing.T) {
+	want := []trace.Request{{Key: key("a"), Size: 5}, {Key: key("b"), Size: 6}}
+	for name, c := range map[string]struct {
+		content string
+		opts    trace.Options
+	}{
+		"by name":             {"Title\nWeight,Product Name\n5,a\n6,b\n", trace.Options{KeyColumn: "product name", SizeColumn: "WEIGHT"}},
+		"by number":           {"5,a\n6,b\n", trace.Options{KeyColumn: "2", SizeColumn: "1"}},
+		"under a header":      {"weight,product\n5,a\n6,b\n", trace.Options{KeyColumn: "2", SizeColumn: "1"}},
+		"with blank columns":  {"5,a,\n6,b,\n", trace.Options{KeyColumn: "2", SizeColumn: "1"}},
+		"with a header of 1s": {"1,1\n5,a\n6,b\n", trace.Options{KeyColumn: "2", SizeColumn: "1", Header: trace.WithHeader}},
+		"one left out":        {"key,size,time\na,5,noon\nb,6,later\n", trace.Options{TimeColumn: trace.NoColumn}},
+		"another separator":   {"key:size\na:5\nb:6\n", trace.Options{Separator: ':'}},
+	} {
+		got, _, err := read(c.content, c.opts)
+		if assert.NoError(t, err, name) {
+			assert.Equal(t, want, got, name)
+		}
+	}
+}
+
+func TestAHeaderIsNoKey(t *testing.T) {
+	for content, opts := range map[string]trace.Options{
+		"Key\n1\n2\n":             {},
+		"My keys\n\nid\n1\n2\n":   {},
+		"product\n1\n2\n":         {Header: trace.WithHeader},
+		"url,agent\n1,x\n2,\"y\"": {KeyColumn: "1"},
+	} {
+		got, _, err := read(content, opts)
+		require.NoError(t, err, content)
+		assert.Equal(t, gets("1", "2"), got, content)
+	}
+}
+
+func TestCSVOperationsAndTTLsAreRead(t *testing.T) {
+	got, _, err := read("op,key,ttl\nSET,a,60\nGet,a,\ndel,a,-1\n", trace.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, []trace.Request{{Key: key("a"), Op: trace.Set, TTL: time.Minute}, {Key: key("a")}, {Key: key("a"), Op: trace.Delete}}, got)
+
+	got, info, err := read("op,lbn\n2a,7\n28,7\n", trace.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, gets("7", "7"), got)
+	assert.Contains(t, info.Notes[0], "every row counts as a read")
+}
+
+func TestTimesThatAreALittleOutOfOrderDoNotGoBack(t *testing.T) {
+	got, _, err := read("time,key\n10,a\n15,a\n12,a\n", trace.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, 5*time.Second, got[2].Time)
+}
+
+func TestADoubtfulCSVIsRefusedWithItsLine(t *testing.T) {
+	for content, want := range map[string]string{
+		"key,size\n":                                `no requests`,
+		"when,who\n1,a\n":                           `line 1: .*1 \("when"\), 2 \("who"\).*Options.KeyColumn`,
+		"user_id,item_id\n1,2\n1,2\n":               `Options.KeyColumn`,
+		"id,colour\n1,red\n2,red\n":                 `Options.KeyColumn`,
+		"time\n1\n1\n":                              `Options.KeyColumn`,
+		"key,lbn\n1,2\n":                            `both fit`,
+		"Title\n\nkey,size\na,1\nb,2\nc\n":          `line 6: 1 fields`,
+		"key,size\na,1\nb,2\nc,3,4\n":               `line 4: 3 fields`,
+		"key,size\na,1\nb,1\n\"c,2\nd,3\n":          `line 4: .*quote`,
+		"key,size\na,1\n,2\n":                       `line 3: the key .* is empty`,
+		"key,size\n1.23457E+15,1\n":                 `line 2: .*rounded`,
+		"key,size\na,-1\n":                          `line 2: "-1" .*Options.SizeColumn`,
+		"key;size\na;1.000\n":                       `line 2: "1.000"`,
+		"key,size\na,1\nb,2\nTotal,3\n":             `line 4: .*total`,
+		"key,op\na,get\nb,purge\n":                  `line 3: "purge"`,
+		"time,key\n01/02/2025 10:00,a\n":            `line 2: .*Options.TimeColumn to none`,
+		"time,key\nNaN,a\n":                         `line 2: the time "NaN"`,
+		"time,key\n1.7E+09,a\n":                     `line 2: the time "1.7E\+09"`,
+		"time,key\n45731.41669,a\n":                 `line 2: .*Options.TimeUnit`,
+		"time,key\n2025-03-15,a\n2025-03-14,a\n":    `line 3: the time goes back`,
+		"time,key\n1700000000,a\n1700000000000,a\n": `line 3: .*years`,
+	} {
+		_, _, err := read(content, trace.Options{})
+		assert.Regexp(t, want, err, content)
+	}
+	for column, want := range map[string]string{"0": "1 to 2", "3": "1 to 2", "nope": `the columns are 1 ("key")`} {
+		_, _, err := read("key,size\na,1\n", trace.Options{KeyColumn: column})
+		assert.ErrorContains(t, err, want)
+	}
+}

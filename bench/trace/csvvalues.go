@@ -1,0 +1,93 @@
+package trace
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// isRounded recognises a number that has lost digits to a spreadsheet's
+// notation, such as 1.23457E+15.
+func isRounded(text string) bool {
+	n := len(text)
+	if n < 5 || text[n-4:n-2] != "E+" || !isNumber(strings.Replace(text[:n-4], ",", ".", 1)) {
+		return false
+	}
+	exponent, _ := strconv.Atoi(text[n-2:])
+	return exponent > max(n-len("1.E+15"), 0)
+}
+
+// parseWhole accepts 512.0, 512,00 and 5.12E+02, but not 512.000, which may be
+// thousands.
+func parseWhole(text, unit string) (uint32, error) {
+	if n, err := strconv.ParseUint(text, 10, 32); err == nil {
+		return uint32(n), nil
+	}
+	whole, fraction, _ := strings.Cut(strings.Replace(text, ",", ".", 1), ".")
+	n, err := strconv.ParseFloat(whole+"."+fraction, 64)
+	if err != nil || len(fraction) == 3 || n != math.Trunc(n) || n < 0 || n > math.MaxUint32 {
+		return 0, fmt.Errorf("%s is not a whole number of %s in plain digits, up to %d", quote(text), unit, uint32(math.MaxUint32))
+	}
+	return uint32(n), nil
+}
+
+// dateLayouts are the spellings in which day and month cannot be confused.
+var dateLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05Z07",
+	"2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05 Z0700", "2006-01-02 15:04:05 UTC", "2006-01-02 15:04", time.DateOnly,
+	"2006/01/02 15:04:05", "02.01.2006 15:04:05", "2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05 -0700", time.TimeOnly,
+}
+
+func (p *csvParser) parseTime(text string) (time.Duration, error) {
+	if n, ok := p.timeAsNumber(text); ok {
+		// A spreadsheet counts days from 1900; these are the years 2000 to 2100.
+		if p.unit == 0 && n > 36526 && n < 73051 && n != math.Trunc(n) {
+			return 0, fmt.Errorf("the time %s may be seconds or a spreadsheet's days, so set Options.TimeUnit", quote(text))
+		}
+		if p.unit == 0 {
+			p.unit = unitOfUnixTime(n)
+		}
+		return p.clock.at(n * p.unit.Seconds())
+	}
+	// A failed parse is slow, so the layout that fitted last goes first.
+	for range dateLayouts {
+		if t, err := time.Parse(dateLayouts[p.dateLayout], text); err == nil {
+			return p.clock.at(float64(t.Unix()) + float64(t.Nanosecond())/1e9)
+		}
+		p.dateLayout = (p.dateLayout + 1) % len(dateLayouts)
+	}
+	return 0, fmt.Errorf("the time %s is neither a number with all its digits nor a date such as 2025-03-15 14:30:00", quote(text))
+}
+
+func (p *csvParser) timeAsNumber(text string) (float64, bool) {
+	if strings.Contains(text, ":") || isRounded(text) || !hasDigit(text) {
+		return 0, false
+	}
+	// A decimal comma, unless it could be marking thousands.
+	if whole, fraction, ok := strings.Cut(text, ","); ok && (len(whole) > 3 || len(fraction) != 3 || p.separator == ';') {
+		text = whole + "." + fraction
+	}
+	n, err := strconv.ParseFloat(text, 64)
+	return n, err == nil
+}
+
+func unitOfName(name string) time.Duration {
+	for suffix, unit := range map[string]time.Duration{"ms": time.Millisecond, "us": time.Microsecond, "ns": time.Nanosecond} {
+		if stem, ok := strings.CutSuffix(name, suffix); ok && slices.Contains(timeNames, stem) {
+			return unit
+		}
+	}
+	return 0
+}
+
+// unitOfUnixTime returns the largest unit that puts n before the year 5000.
+func unitOfUnixTime(n float64) time.Duration {
+	unit := time.Second
+	for unit > 1 && n*unit.Seconds() > 1e11 {
+		unit /= 1000
+	}
+	return unit
+}
