@@ -1,5 +1,13 @@
-// Package adaptive is the default eviction policy. It learns, from the cache's own
-// traffic, which entries earn their place.
+// Package adaptive is the default eviction policy. It learns from a cache's own
+// traffic which entries earn their place.
+//
+// Each entry has a class, from how often and how regularly it has been read, and an
+// age. The policy measures how soon entries of each class and age are read again,
+// also those it has evicted, and evicts the entry that promises the fewest hits for
+// the room and time it would take. It thus behaves like LRU, like LFU or like a
+// keeper of loops, as the traffic rewards.
+//
+// The idea of ranking by hit density is from Beckmann, Chen and Cidon, "LHD" (NSDI 2018).
 package adaptive
 
 import (
@@ -14,58 +22,83 @@ func New() policy.Policy { return description{} }
 type description struct{}
 
 func (description) New(policy.Env) (policy.Evictor, policy.Traits, error) {
-	a := new(evictor)
-	for class := range classes {
-		a.rescore(class)
-	}
-	return a, policy.Traits{Samples: K.Samples, Ticks: ticksPerCacheful, Settled: stampMask, Probation: true}, nil
+	e := new(evictor)
+	e.init()
+	return e, policy.Traits{Samples: 16, Ticks: cacheful, Settled: stampMask, Probation: true}, nil
 }
 
 type evictor struct{ model }
 
+var _ policy.Learner = (*evictor)(nil)
+
 func (*evictor) Insert(hash uint64, now policy.Now) policy.Word {
-	return fingerprint(hash) | (now.Stamp-1)&stampMask
+	return stamped(fingerprint(hash), now.Stamp-1)
 }
 
-func (a *evictor) Hit(w policy.Word, now policy.Now) policy.Word {
+// Hit counts one read per tick, so a burst of reads is one access.
+func (e *evictor) Hit(w policy.Word, now policy.Now) policy.Word {
 	if (w^now.Stamp)&stampMask == 0 {
 		return w
 	}
-	a.countAccess(w, now.Stamp)
-	return accessed(w, now.Stamp)
+	cell, dice := cellOf(w, now.Stamp), roll(w, now.Stamp)
+	e.countRead(cell, dice>>6)
+	return read(w, now.Stamp, cell, dice)
 }
 
-func (a *evictor) Overwrite(w policy.Word, now policy.Now) policy.Word { return a.Hit(w, now) }
+// Overwrite makes an entry young but earns it nothing: only reads are hits.
+func (*evictor) Overwrite(w policy.Word, now policy.Now) policy.Word {
+	if ageOf(w, now.Stamp) == 0 {
+		return w
+	}
+	return stamped(w, now.Stamp-1)
+}
 
-func (a *evictor) Score(s *policy.Sample, now policy.Now) {
+func (e *evictor) Score(s *policy.Sample, now policy.Now) {
 	scores := s.Scores[:len(s.Words)]
 	for i, w := range s.Words {
-		scores[i] = math.Float32frombits(a.scores[cellOf(w, now.Stamp)].Load())
+		scores[i] = math.Float32frombits(e.scores[cellOf(w, now.Stamp)].Load())
 	}
 	for i, cost := range s.Costs {
 		scores[i] /= float32(max(cost, 1))
 	}
 }
 
-func (a *evictor) Recall(h *policy.History, hash uint64, now policy.Now) policy.Word {
-	print := fingerprint(hash)
-	for i, w := range h {
-		if (w^print)>>fingerprintShift == 0 {
-			h[i] = 0
-			return a.Hit(w, now)
-		}
-	}
-	return a.Insert(hash, now)
+// records returns the half of h in which the key with w's fingerprint may be. Using
+// the whole gains no hits.
+func records(h *policy.History, w policy.Word) *[8]policy.Word {
+	return (*[8]policy.Word)(h[w>>31*8:])
 }
 
-func (a *evictor) Remember(h *policy.History, w policy.Word, now policy.Now) {
-	stalest := uint32(0)
-	for i, r := range h {
-		staleness := (ageOf(r, now.Stamp) + 1) << 8 >> (classOf(r) & maxCount >> K.HistShift)
-		if r == 0 {
-			staleness = 1 << 24
+// Recall lets a key that comes back go on as if it had never left.
+func (e *evictor) Recall(h *policy.History, hash uint64, now policy.Now) policy.Word {
+	key := fingerprint(hash)
+	past := records(h, key)
+	for i, w := range past {
+		if (w^key)>>fingerprintShift == 0 {
+			past[i] = 0
+			return e.Hit(w, now)
 		}
-		stalest = max(stalest, staleness<<4|uint32(i))
 	}
-	h[stalest%uint32(len(h))] = w
+	return e.Insert(hash, now)
+}
+
+// staleness is how fast a record with each count grows stale: 1024/(1 + 2*count).
+var staleness = [maxCount + 1]uint32{1024, 341, 205, 146, 114, 93, 79, 68}
+
+// Remember replaces an empty record, or else the one that is oldest for its count.
+func (*evictor) Remember(h *policy.History, w policy.Word, now policy.Now) {
+	past := records(h, w)
+	past[stalest(past, now.Stamp)%8] = w
+}
+
+//go:noinline
+func stalest(past *[8]policy.Word, stamp policy.Word) (rank uint32) { // inlined, it is compiled with branches
+	for i, w := range past {
+		stale := (ageOf(w, stamp) + 1) * staleness[classOf(w)&maxCount]
+		if w == 0 {
+			stale = math.MaxUint32
+		}
+		rank = max(rank, stale<<3|uint32(i))
+	}
+	return rank
 }

@@ -9,26 +9,65 @@ import (
 	"github.com/hotset-cache/hotset/policy"
 )
 
-type model struct {
-	scores   [classes * cellsPerClass]atomic.Uint32
-	thinning atomic.Uint32
-	_        [64]byte
-	counted  [classes * cellsPerClass]atomic.Uint32
+const (
+	// Observations fade by half in this many cachefuls, or insertions if that is longer.
+	halfLifeCachefuls  = 8
+	halfLifeInsertions = 32_000
+	// A cell keeps the weight of at most this many counted reads. That is enough for
+	// an estimate, and a busy cell then follows a change at once.
+	maxEvidence = 100
 
-	mu                      sync.Mutex
-	exposure                [classes * cellsPerClass]float32
-	accesses                [classes * cellsPerClass]float32
-	inserted, due, lapStart float64
-	fade                    float32
-	next                    int
+	// The classes are scored anew in turn. A round takes this share of the cache's
+	// life so far, and at most this many insertions.
+	roundShare = 1.0 / 64
+	maxRound   = 4096
+
+	// A cache counts one read in 2^n, where n is the bit length of its capacity
+	// divided by this, so that the processors seldom write to the same counter.
+	entriesPerCount = 4096
+	maxThinning     = 10
+)
+
+// A model estimates, for each cell, the rate at which its keys are read: the reads
+// seen there, over the exposure, which is how many keys sat there for how long.
+// Both include the keys in the history, so the rates do not depend on what the
+// policy chose to keep.
+type model struct {
+	scores   [cells]atomic.Uint32 // float32 bits
+	thinning atomic.Uint32        // 2^n - 1
+	_        [64]byte
+	fresh    [cells]atomic.Uint32 // reads not yet added to the evidence
+
+	mu       sync.Mutex
+	evidence [classes][cellsPerClass]evidence
+	inserted float64
+	// The current round:
+	began, due float64 // in insertions
+	class      int     // the next to be scored
+	fade       float32
+	doubt      float64
 }
 
-func (m *model) countAccess(w, stamp policy.Word) {
-	if thinning := m.thinning.Load(); dice(w, stamp)>>6&thinning == 0 {
-		m.counted[cellOf(w, stamp)].Add(thinning + 1)
+type evidence struct{ reads, exposure float32 }
+
+func (m *model) init() {
+	m.doubt = minDoubt
+	for class := range classes {
+		m.rescore(class)
 	}
 }
 
+func (m *model) countRead(cell, dice uint32) {
+	if thinning := m.thinning.Load(); dice&thinning == 0 {
+		m.fresh[cell].Add(thinning + 1)
+	}
+}
+
+// unit is the number of reads that one counted read stands for.
+func (m *model) unit() float64 { return float64(m.thinning.Load() + 1) }
+
+// Survey measures exposure, and now and then scores one class anew, so that no one
+// insertion pays for all of them.
 func (m *model) Survey(c policy.Census, now policy.Now) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -39,14 +78,13 @@ func (m *model) Survey(c policy.Census, now policy.Now) {
 	if m.inserted += float64(c.Insertions); m.inserted < m.due {
 		return
 	}
-	m.due = m.inserted + min(m.inserted/8, 4096)/classes
-	if m.next == 0 {
-		halfLife := max(K.Half*float64(c.Capacity), K.HalfMin)
-		m.fade, m.lapStart = float32(math.Exp2((m.lapStart-m.inserted)/halfLife)), m.inserted
-		m.thinning.Store(1<<min(bits.Len(uint(c.Capacity>>12)), 10) - 1)
+	m.due = m.inserted + min(m.inserted*roundShare, maxRound)/classes
+	if m.class == 0 {
+		m.beginRound(c.Capacity)
 	}
-	m.rescore(m.next)
-	m.next = (m.next + 1) % classes
+	m.update(m.class)
+	m.rescore(m.class)
+	m.class = (m.class + 1) % classes
 }
 
 func (m *model) expose(words []policy.Word, ticks float32, stamp policy.Word) {
@@ -54,32 +92,46 @@ func (m *model) expose(words []policy.Word, ticks float32, stamp policy.Word) {
 		if w == 0 {
 			continue
 		}
-		m.exposure[cellOf(w, stamp)] += ticks
-		if age := ageOf(w, stamp); age > maxAge && age < futureAge {
-			words[i] = w&^stampMask | (stamp-2*maxAge)&stampMask
+		cell := cellOf(w, stamp)
+		m.evidence[cell/cellsPerClass][cell%cellsPerClass].exposure += ticks
+		if cell%cellsPerClass == buckets-1 {
+			words[i] = stamped(w, stamp-2*maxAge)
+		}
+	}
+}
+
+func (m *model) beginRound(capacity int) {
+	halfLife := max(halfLifeCachefuls*float64(capacity), halfLifeInsertions)
+	m.fade, m.began = float32(math.Exp2((m.began-m.inserted)/halfLife)), m.inserted
+	m.thinning.Store(1<<min(bits.Len(uint(capacity/entriesPerCount)), maxThinning) - 1)
+	m.doubt = doubt(&m.evidence[0], m.unit())
+}
+
+// update fades a class's evidence and adds its fresh reads.
+func (m *model) update(class int) {
+	most := float32(maxEvidence * m.unit())
+	for bucket := range buckets {
+		e := &m.evidence[class][bucket]
+		e.reads, e.exposure = e.reads*m.fade, e.exposure*m.fade
+		if fresh := &m.fresh[class*cellsPerClass+bucket]; fresh.Load() != 0 {
+			e.reads += float32(fresh.Swap(0))
+		}
+		if e.reads > most {
+			e.reads, e.exposure = most, e.exposure*most/e.reads
+		}
+		if e.reads+e.exposure < 1e-6 { // subnormal numbers are slow
+			*e = evidence{}
 		}
 	}
 }
 
 func (m *model) rescore(class int) {
-	first := class * cellsPerClass
-	unit := float64(m.thinning.Load()+1) * K.PriorN
-	var hit, held [buckets]float64
-	for b := range buckets {
-		i := first + b
-		m.accesses[i] = m.accesses[i]*m.fade + float32(m.counted[i].Swap(0))
-		m.exposure[i] *= m.fade
-		start, width := bucketStart(b), bucketStart(b+1)-bucketStart(b)
-		rate := (float64(m.accesses[i]) + unit) / (float64(m.exposure[i]) + unit*K.Prior*(start+width/2))
-		hit[b] = -math.Expm1(-rate * width)
-		held[b] = hit[b] / rate
+	doubt := m.doubt
+	if class&maxCount > 0 {
+		doubt *= provenDoubt
 	}
-	for b := range buckets {
-		best, hits, time, left := 0.0, 0.0, 0.0, 1.0
-		for end := b; end < buckets; end++ {
-			hits, time, left = hits+left*hit[end], time+left*held[end], left*(1-hit[end])
-			best = max(best, hits/time)
-		}
-		m.scores[first+b].Store(math.Float32bits(float32(best)))
+	rates := rates(&m.evidence[class], doubt, m.unit())
+	for bucket, index := range indexes(&rates) {
+		m.scores[class*cellsPerClass+bucket].Store(math.Float32bits(float32(index)))
 	}
 }
