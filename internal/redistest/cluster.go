@@ -12,6 +12,7 @@ import (
 const (
 	clusterMasters = 3
 	clusterSlots   = 16384
+	clusterOK      = "cluster_state:ok\r\ncluster_slots_assigned:16384"
 )
 
 // A ClusterSet is a Redis Cluster of three masters. Slots and roles change only when it is told to
@@ -20,6 +21,7 @@ type ClusterSet struct {
 	Servers []*Server // the first masters, then their replicas
 
 	t        testing.TB
+	args     []string
 	id       map[*Server]string
 	busPort  map[*Server]string
 	shards   [clusterMasters][]*Server // the master first
@@ -30,17 +32,9 @@ type ClusterSet struct {
 // takes two seconds, for which Redis makes a new master refuse writes.
 func StartCluster(t testing.TB, replicas int, args ...string) *ClusterSet {
 	t.Helper()
-	c := &ClusterSet{t: t, id: map[*Server]string{}, busPort: map[*Server]string{}}
+	c := &ClusterSet{t: t, args: args, id: map[*Server]string{}, busPort: map[*Server]string{}}
 	for i := range clusterMasters * (1 + replicas) {
-		bus := reservePort(t)
-		s := Start(t, append([]string{
-			"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no",
-			"--cluster-replica-no-failover", "yes", "--cluster-allow-replica-migration", "no",
-		}, args...)...)
-		s.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
-		c.id[s], c.busPort[s] = fmt.Sprint(s.Do("CLUSTER", "MYID").Val()), bus
-		c.Servers = append(c.Servers, s)
-		c.shards[i%clusterMasters] = append(c.shards[i%clusterMasters], s)
+		c.shards[i%clusterMasters] = append(c.shards[i%clusterMasters], c.startNode())
 	}
 	for i, master := range c.Masters() {
 		first, end := i*clusterSlots/clusterMasters, (i+1)*clusterSlots/clusterMasters
@@ -57,7 +51,7 @@ func StartCluster(t testing.TB, replicas int, args ...string) *ClusterSet {
 	}
 	c.introduce()
 	for _, s := range c.Servers {
-		s.awaitText("cluster_state:ok\r\ncluster_slots_assigned:16384", "CLUSTER", "INFO")
+		s.awaitText(clusterOK, "CLUSTER", "INFO")
 		for _, shard := range c.shards {
 			for _, replica := range shard[1:] {
 				replica.awaitText("master_link_status:up", "INFO", "replication")
@@ -66,6 +60,31 @@ func StartCluster(t testing.TB, replicas int, args ...string) *ClusterSet {
 		}
 	}
 	return c
+}
+
+func (c *ClusterSet) startNode() *Server {
+	bus := reservePort(c.t)
+	s := Start(c.t, append([]string{
+		"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no",
+		"--cluster-replica-no-failover", "yes", "--cluster-allow-replica-migration", "no",
+	}, c.args...)...)
+	s.Do("CLUSTER", "SET-CONFIG-EPOCH", len(c.Servers)+1)
+	c.id[s], c.busPort[s] = fmt.Sprint(s.Do("CLUSTER", "MYID").Val()), bus
+	c.Servers = append(c.Servers, s)
+	return s
+}
+
+// AddMaster adds a master with no slots, which Masters leaves out, and returns once every node knows it.
+func (c *ClusterSet) AddMaster() *Server {
+	c.t.Helper()
+	added := c.startNode()
+	c.introduce()
+	for _, s := range c.Servers {
+		s.awaitText(c.id[added], "CLUSTER", "NODES")
+		added.awaitText(c.id[s], "CLUSTER", "NODES")
+	}
+	added.awaitText(clusterOK, "CLUSTER", "INFO")
+	return added
 }
 
 // introduce has every node greet every other, which spreads news faster than gossip does.

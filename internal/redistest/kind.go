@@ -1,7 +1,6 @@
 package redistest
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/wire"
 )
 
 // A Kind is a server program in a topology.
@@ -140,7 +141,7 @@ func (d *Deployment) Client(tweaks ...func(*redis.UniversalOptions)) redis.Unive
 	}
 	client := closeAtEnd(d.t, redis.NewUniversalClient(tweaked(&opts, tweaks)))
 	if d.Kind == Twemproxy {
-		client.AddHook(noHello{})
+		client.AddHook(wire.ProxyHook())
 	}
 	return client
 }
@@ -183,22 +184,4 @@ func startTwemproxy(t testing.TB, backends []*Server) *Server {
 	s.run(compatPrograms[Twemproxy], "-c", s.writeFile("nutcracker.yml", []byte(config)),
 		"--stats-addr", loopback, "--stats-port", reservePort(t))
 	return s
-}
-
-// noHello answers HELLO as an old Redis would, because twemproxy hangs up on it.
-type noHello struct{}
-
-func (noHello) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (noHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if cmd.Name() == "hello" {
-			return redis.Nil // any error of Redis's own makes go-redis carry on in RESP2
-		}
-		return next(ctx, cmd)
-	}
 }

@@ -156,6 +156,8 @@ func TestClusterKeepsAKeyThroughMovesAndFailovers(t *testing.T) {
 	require.NotSame(t, first, second)
 	require.Equal(t, "v", second.Do("GET", "k").Val())
 
+	require.ErrorContains(t, c.AddMaster().Client().Get(t.Context(), "k").Err(), "MOVED")
+
 	third := c.Failover(second)
 	require.Equal(t, "v", third.Do("GET", "k").Val())
 
