@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/hotset-cache/hotset/bench/sim"
+	"github.com/hotset-cache/hotset/bench/sim/chart"
+	"github.com/hotset-cache/hotset/bench/trace"
+)
+
+// curveSizes are enough sizes to draw a curve through.
+var curveSizes = strings.Fields("0.5% 1% 2% 3% 5% 7% 10% 15% 20% 30% 50%")
+
+type simCmd struct {
+	Policy []string `placeholder:"NAME" help:"The engine's policies (adaptive, allkeys-lru, allkeys-lfu and Redis's other names) or exact references (lru, s3fifo, arc, opt). Settings follow a colon: allkeys-lfu:samples=10:decay=off."`
+	Size   []string `placeholder:"SIZE" help:"Entries (5000), bytes (64MB), or a share of the distinct keys (5%) or of their bytes (5%B). The default is 1%,5%,20%."`
+	CSV    bool     `name:"csv" help:"Print CSV."`
+	Plot   string   `placeholder:"FILE" help:"Also draw the miss ratios, in a .svg or .png file."`
+	Title  string   `placeholder:"TEXT" help:"The plot's title. The default is the trace's name."`
+
+	experimentFlags `embed:""`
+	traceFlags      `embed:""`
+}
+
+func (c *simCmd) Run(ctx context.Context, std streams) error {
+	// Mistakes in the flags show before a long trace is read.
+	opts, err := c.simOptions()
+	if err != nil {
+		return err
+	}
+	tr, err := c.load(ctx, std.in, std.err)
+	if err != nil {
+		return err
+	}
+	defer paceCollector(tr)()
+	bar := newProgress(std.err, "simulating", int64(tr.Len())*int64(len(opts.Policies)*len(opts.Sizes)))
+	opts.Conditions = c.conditions(bar)
+	report, err := sim.Run(ctx, tr, opts)
+	if err := errors.Join(inFlags(err), bar.Close()); err != nil {
+		return err
+	}
+	return errors.Join(c.print(std, tr, report), c.draw(report))
+}
+
+func (c *simCmd) simOptions() (opts sim.Options, err error) {
+	if c.JSON && c.CSV {
+		return opts, errors.New("give --json or --csv, not both")
+	}
+	sizes := c.Size
+	if len(sizes) == 0 && c.Plot != "" {
+		sizes = curveSizes
+	}
+	for _, text := range sizes {
+		size, err := sim.ParseSize(text)
+		if err != nil {
+			return opts, err
+		}
+		opts.Sizes = append(opts.Sizes, size)
+	}
+	if len(opts.Sizes) == 0 {
+		opts.Sizes = sim.DefaultSizes()
+	}
+	var defaults sim.Sweep
+	for _, p := range sim.DefaultPolicies(opts.Sizes...) {
+		defaults.Policies = append(defaults.Policies, p.String())
+	}
+	if opts.Policies, err = c.sweep(defaults, c.Policy); err != nil {
+		return opts, err
+	}
+	return opts, c.checkPlot(opts.Sizes)
+}
+
+func (c *simCmd) plotFormat() chart.Format {
+	return chart.Format(strings.ToLower(strings.TrimPrefix(filepath.Ext(c.Plot), ".")))
+}
+
+func (c *simCmd) checkPlot(sizes []sim.Size) error {
+	switch {
+	case c.Plot == "" && c.Title != "":
+		return errors.New("--title is for a plot; give --plot too")
+	case c.Plot == "":
+		return nil
+	case c.plotFormat() != chart.SVG && c.plotFormat() != chart.PNG:
+		return fmt.Errorf("--plot is %q, but the name must end in .svg or .png", c.Plot)
+	case slices.ContainsFunc(sizes, func(s sim.Size) bool { return s.Unit() != sizes[0].Unit() }):
+		return errors.New("--plot needs all sizes in entries or all in bytes")
+	}
+	if _, err := os.Stat(filepath.Dir(c.Plot)); err != nil {
+		return fmt.Errorf("--plot: %w", err)
+	}
+	return nil
+}
+
+func (c *simCmd) print(std streams, tr *trace.Trace, report *sim.Report) error {
+	switch {
+	case c.JSON:
+		return printJSON(std.out, report)
+	case c.CSV:
+		// The table has no place for these, and the user should still see them.
+		_, _ = io.WriteString(std.err, c.settings(c.Trace, tr, report))
+		for _, note := range report.Notes {
+			_, _ = fmt.Fprintln(std.err, "note:", note)
+		}
+		return report.WriteCSV(std.out)
+	}
+	if _, err := io.WriteString(std.out, c.settings(c.Trace, tr, report)); err != nil {
+		return err
+	}
+	return report.WriteTable(std.out)
+}
+
+func (c *simCmd) draw(report *sim.Report) error {
+	if c.Plot == "" {
+		return nil
+	}
+	title := c.Title
+	if title == "" && c.Trace != "-" {
+		title = filepath.Base(c.Trace)
+	}
+	var image bytes.Buffer
+	if err := chart.Write(&image, c.plotFormat(), title, report); err != nil {
+		return err
+	}
+	return os.WriteFile(c.Plot, image.Bytes(), 0o666)
+}
