@@ -114,14 +114,18 @@ func (l *Listener) run(ctx context.Context, first chan<- error) {
 		var since time.Time
 		err := l.listen(ctx, func() {
 			since = time.Now()
+			if first == nil {
+				log.Info("hotset: listening to Redis again")
+				logged = nil
+				l.onReset()
+			}
+			l.mu.Lock()
+			l.err = nil // only now, so that Sync follows OnReset too
+			l.mu.Unlock()
 			if first != nil {
 				close(first)
 				first = nil
-				return
 			}
-			log.Info("hotset: listening to Redis again")
-			logged = nil
-			l.onReset()
 		})
 		if ctx.Err() != nil {
 			l.down(errs.ErrClosed)
@@ -188,7 +192,7 @@ func (l *Listener) extend(s *session, until int64) (began bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if began = l.session == nil; began {
-		l.session, l.err = s, nil
+		l.session = s
 		l.epoch.Add(1) // what was fetched during the gap may have missed its notice
 	}
 	l.until.Store(until)
@@ -257,7 +261,7 @@ func (l *Listener) Sync(ctx context.Context) error {
 	l.mu.Lock()
 	s, err := l.session, l.err
 	l.mu.Unlock()
-	if s != nil {
+	if err == nil {
 		err = s.await(ctx, s.ping())
 	}
 	if err == nil || errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrUnavailable) {

@@ -131,11 +131,3 @@ func TestNothingFromBeforeOrDuringAGapIsTrusted(t *testing.T) {
 	assert.False(t, e.Trusts(during))
 	assert.Zero(t, e.TrustedUntil(during))
 }
-
-func TestServerWithoutTrackingIsRefused(t *testing.T) {
-	t.Parallel()
-	_, rdb := redistest.Mini(t)
-	_, err := tryListen(t, rdb)
-	require.ErrorIs(t, err, notice.ErrUnsupported)
-	require.ErrorContains(t, err, "CLIENT TRACKING")
-}

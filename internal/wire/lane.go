@@ -29,13 +29,14 @@ type lane struct {
 	to     redis.UniversalClient
 	routed bool // to is the cluster client, which picks nodes and follows redirects
 
-	mu       sync.Mutex
-	queue    []op // from head on
-	head     int
-	senders  int // pipelines in flight
-	flying   int // ops in them
-	lastSent time.Duration
-	breaker  breaker
+	mu         sync.Mutex
+	queue      []op // from head on
+	head       int
+	senders    int // pipelines in flight
+	flying     int // ops in them
+	lastSent   time.Duration
+	writtenOff time.Duration // pipelines sent up to this time no longer count as in flight
+	breaker    breaker
 }
 
 // add queues ops, and starts a sender if one is wanted. With mayWait, that
@@ -86,7 +87,7 @@ func (l *lane) hire() *batch {
 	if l.queued() == 0 || l.senders >= maxSenders {
 		return nil
 	}
-	t := now()
+	t := max(now(), l.lastSent+1) // so that it tells pipelines apart
 	// Matching what is in flight splits a crowd of callers into two even
 	// pipelines: Redis works on one while the other is read and refilled.
 	if l.queued() < min(l.flying, l.client.opts.MaxCommands) && t-l.lastSent < farAway {
@@ -123,12 +124,14 @@ func (l *lane) drop(n int) {
 
 // next retires the sender of b, and hires it again if it is wanted.
 func (l *lane) next(b *batch) *batch {
-	taken := b.taken
+	taken, start := b.taken, b.start
 	b.release()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.senders--
-	l.flying -= taken
+	if start > l.writtenOff {
+		l.senders--
+		l.flying -= taken
+	}
 	return l.hire()
 }
 
@@ -167,6 +170,8 @@ func (l *lane) strike(n int, cause error) {
 	var ops []op
 	if err != nil {
 		ops, l.queue, l.head = l.queue[l.head:], nil, 0
+		// Stuck connections must not hold up new ones once the server is back.
+		l.senders, l.flying, l.writtenOff = 0, 0, l.lastSent
 	}
 	l.mu.Unlock()
 	for i := range ops {

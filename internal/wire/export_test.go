@@ -1,0 +1,14 @@
+package wire
+
+const (
+	MaxSenders = maxSenders
+	MaxQueued  = maxQueued
+	FarAway    = farAway
+)
+
+// Queued returns the number of ops that wait for a sender.
+func (c *Client) Queued() int {
+	c.main.mu.Lock()
+	defer c.main.mu.Unlock()
+	return c.main.queued()
+}
