@@ -1,0 +1,55 @@
+# Each target installs the programs that it needs: see scripts/need.
+
+GOLANGCI := golangci-lint-2.12.2
+TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hotset/bin
+
+NESTED := $(patsubst ./%/go.mod,%,$(shell find . -mindepth 2 -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
+COMPAT = $(sort $(dir $(filter-out $(addprefix ./,$(addsuffix /%,$(NESTED))),$(shell grep -rl --include='*_test.go' '^func Test.*Compat' .))))
+PLATFORMS := linux/386 darwin/arm64 windows/amd64
+
+# The race detector needs a C compiler. Most tests wait on servers, so more run at once than there are cores.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+GOTEST = go test $(RACE) -vet=off -parallel 8 $(TESTFLAGS)
+
+# $(call each,MODULES,COMMAND) runs COMMAND in each module, and stops at a failure.
+each = @for module in $(1); do echo "$$module: $(2)"; (cd $$module && $(2)) || exit; done
+
+export PATH := $(PATH):$(TOOLS)
+
+.PHONY: test test-compat test-nested test-386 test-install lint vet cross ci
+.NOTPARALLEL:
+
+test:
+	@scripts/need redis-server
+	$(GOTEST) ./...
+
+test-compat:
+	@scripts/need redis-server redis7-server redis8-server valkey-server kvrocks nutcracker
+	HOTSET_COMPAT=1 $(GOTEST) -run Compat $(COMPAT)
+
+test-nested:
+	@scripts/need redis-server postgres
+	$(call each,$(NESTED),$(GOTEST) ./...)
+
+test-386:
+	GOARCH=386 go test -vet=off $(TESTFLAGS) ./engine
+
+test-install:
+	@scripts/need redis-server
+	go test -count=1 -tags install -v ./internal/checks -run Install
+
+lint:
+	@scripts/need $(GOLANGCI)
+	$(call each,. $(NESTED),$(GOLANGCI) run)
+
+vet:
+	$(call each,. $(NESTED),go vet ./...)
+
+# Nothing built here is run, so the optimizer's time is saved.
+cross:
+	@for platform in $(PLATFORMS); do \
+		echo "build for $$platform"; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w ./... || exit; \
+	done
+
+ci: vet lint cross test-install test-386 test-nested test-compat test

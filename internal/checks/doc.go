@@ -1,0 +1,2 @@
+// Package checks holds the tests of the repository as a whole: its documents and its installation.
+package checks
