@@ -203,19 +203,3 @@ func (c *ClusterSet) Failover(master *Server) *Server {
 	shard[0], shard[1] = next, master
 	return next
 }
-
-// AddMaster joins a new master that has no slots, and so is not among Masters.
-func (c *ClusterSet) AddMaster() *Server {
-	c.t.Helper()
-	bus := reservePort(c.t)
-	s := Start(c.t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
-	c.id[s], c.busPort[s] = fmt.Sprint(s.Do("CLUSTER", "MYID").Val()), bus
-	c.Servers = append(c.Servers, s)
-	c.introduce()
-	for _, peer := range c.Servers {
-		peer.awaitText(c.id[s], "CLUSTER", "NODES")
-		s.awaitText(c.id[peer], "CLUSTER", "NODES")
-	}
-	s.awaitText("cluster_state:ok\r\ncluster_slots_assigned:16384", "CLUSTER", "INFO")
-	return s
-}
