@@ -69,7 +69,7 @@ func newOtter[K comparable, V any](s workload.Spec, o otter.Options[K, V]) (*ott
 	if o.MaximumWeight == 0 {
 		o.MaximumSize = s.Bound()
 	}
-	if s.TTL > 0 {
+	if s.TTL > 0 && o.ExpiryCalculator == nil {
 		o.ExpiryCalculator = otter.ExpiryWriting[K, V](s.TTL)
 	}
 	c, err := otter.New(&o)
