@@ -82,6 +82,8 @@ func nearestInRedis(candidates []Policy) []Policy {
 		if p.Custom != nil || p.Name == adaptive {
 			continue
 		}
+		// Only the newest servers have the lrm policies.
+		p.Name = strings.Replace(p.Name, "-lrm", "-lru", 1)
 		p.Samples = min(p.Samples, maxRedisSamples)
 		if decay := p.LFU.DecayTime; decay != 0 && decay != lfu.NoDecay {
 			if p.LFU.DecayTime = decay.Round(time.Minute); p.LFU.DecayTime == time.Minute {

@@ -11,6 +11,8 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
@@ -59,22 +61,26 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 		return errors.New("there are no results to draw")
 	}
 	unit := report.Results[0].Unit
+	if slices.ContainsFunc(report.Results, func(r sim.Result) bool { return r.Size < 1 || !(r.HitRatio >= 0 && r.HitRatio <= 1) }) {
+		return errors.New("a result needs a size above 0 and a hit ratio from 0 to 1")
+	}
 	if slices.ContainsFunc(report.Results, func(r sim.Result) bool { return r.Unit != unit }) {
 		return errors.New("one chart cannot show sizes both in entries and in bytes")
 	}
-	p, legend := newPlot(title, unit), plot.NewLegend()
+	p, legend := newPlot(printable(title), unit), plot.NewLegend()
 	legend.Top, legend.Left, legend.Padding, legend.ThumbnailWidth = true, true, 6, 28
 	legend.TextStyle.Font = p.X.Label.TextStyle.Font
 	var lines []plot.Plotter
 	for i, c := range curves(report) {
 		line, points := c.plotters(i)
 		lines = append(lines, points, line)
-		legend.Add(c.policy, line, points)
+		legend.Add(printable(c.policy), line, points)
 	}
 	slices.Reverse(lines) // the first policy on top
 	p.Add(lines...)
 	p.X.Min, p.X.Max = p.X.Min/1.1, p.X.Max*1.1
-	p.Y.Min, p.Y.Max = 10*math.Floor(p.Y.Min/10), max(math.Ceil(p.Y.Max), 1)
+	p.Y.Min = 5 * math.Floor(min(p.Y.Min, 99)/5)
+	p.Y.Max = max(math.Ceil(p.Y.Max), p.Y.Min+1)
 
 	// An opaque background keeps the chart readable on a dark page.
 	page := draw.New(canvas)
@@ -102,6 +108,16 @@ func newPlot(title string, unit sim.Unit) *plot.Plot {
 	grid.Horizontal.Color, grid.Vertical.Color = color.Gray{Y: 225}, color.Gray{Y: 225}
 	p.Add(grid)
 	return p
+}
+
+// printable drops the control characters that XML cannot hold.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' {
+			return -1
+		}
+		return r
+	}, text)
 }
 
 type curve struct {
@@ -153,10 +169,10 @@ func sizeTicks(unit sim.Unit) plot.TickerFunc {
 		}
 		if len(ticks) < 2 {
 			ticks = nil
-			mark(low * 1.1)
-			mark(high / 1.1)
+			mark(math.Round(low * 1.1))
+			mark(math.Round(high / 1.1))
 		}
-		return ticks
+		return slices.Compact(ticks)
 	}
 }
 
@@ -164,7 +180,7 @@ func percentTicks(low, high float64) []plot.Tick {
 	steps := []float64{0.25, 0.5, 1, 2, 5, 10}
 	step := steps[slices.IndexFunc(steps, func(step float64) bool { return high-low <= 10*step })]
 	var ticks []plot.Tick
-	for value := low; value <= high; value += step {
+	for value := step * math.Ceil(low/step); value <= high; value += step {
 		ticks = append(ticks, plot.Tick{Value: value, Label: strconv.FormatFloat(value, 'f', -1, 64) + "%"})
 	}
 	return ticks
