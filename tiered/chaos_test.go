@@ -1,0 +1,164 @@
+package tiered_test
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"os"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/internal/redistest"
+)
+
+// The chaos tests run a fleet under load through rounds of faults, and judge
+// every read. One round is the default.
+//
+//	HOTSET_CHAOS=10m  go on for that long, and require memory, goroutines and connections to stay flat
+//	HOTSET_SEED=7     another order of faults and of operations; the interleaving is the scheduler's
+
+const faultTime = 3 * chaosLag / 2
+
+// A fault breaks something, and returns what mends it.
+type fault struct {
+	name   string
+	inject func(victim *redistest.Proxy) (mend func())
+}
+
+func nothing() {}
+
+// linkFaults strike the connections of one instance.
+func linkFaults() []fault {
+	sometimes := func(redistest.Command) bool { return rand.N(50) == 0 }
+	return []fault{
+		{"connections killed", func(p *redistest.Proxy) func() { p.Cut(); return nothing }},
+		{"connections forgotten", func(p *redistest.Proxy) func() { p.Blackhole(); return nothing }},
+		{"replies lost", func(p *redistest.Proxy) func() { return p.DropReplies(sometimes).Release }},
+		{"notices held", func(p *redistest.Proxy) func() { return p.HoldPushes(nil).Release }},
+		{"writes held", func(p *redistest.Proxy) func() {
+			return p.HoldRequests(redistest.Named("set", "unlink", "evalsha")).Release
+		}},
+		{"link silent", func(p *redistest.Proxy) func() { p.Silence(); return p.Heal }},
+		{"link slow", func(p *redistest.Proxy) func() { p.Slow(chaosLag/10, chaosLag/3); return p.Heal }},
+		{"link down", func(p *redistest.Proxy) func() { p.Refuse(); return p.Heal }},
+	}
+}
+
+func TestChaosOnOneServer(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	f := newFleet(t, s.Client(func(o *redis.Options) { o.MaxRetries = -1 }), s, func(p *redistest.Proxy) redis.UniversalClient {
+		return p.Client(func(o *redis.Options) { o.ReadTimeout = 2 * chaosLag })
+	})
+	setting := func(name, during, after string) func(*redistest.Proxy) func() {
+		return func(*redistest.Proxy) func() {
+			s.Do("CONFIG", "SET", name, during)
+			return func() { s.Do("CONFIG", "SET", name, after) }
+		}
+	}
+	f.endure(append(linkFaults(),
+		fault{"flush", func(*redistest.Proxy) func() {
+			emptied := f.emptying()
+			s.Do("FLUSHALL")
+			s.Do("SCRIPT", "FLUSH")
+			emptied()
+			return nothing
+		}},
+		fault{"restart", func(*redistest.Proxy) func() {
+			emptied := f.emptying()
+			s.Stop()
+			return func() { s.Restart(); emptied() }
+		}},
+		fault{"server frozen", func(*redistest.Proxy) func() { s.Pause(); return s.Resume }},
+		fault{"out of memory", setting("maxmemory", "1", "0")},
+		fault{"writes refused", setting("min-replicas-to-write", "1", "0")},
+	))
+}
+
+func TestChaosOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 1)
+	f := newFleet(t, cluster.Client(), cluster.Servers[0], func(p *redistest.Proxy) redis.UniversalClient {
+		return cluster.Client(func(o *redis.ClusterOptions) { o.Dialer, o.ReadTimeout = p.Dial, 2*chaosLag })
+	})
+	f.endure(append(linkFaults()[:3],
+		fault{"slots moved", func(*redistest.Proxy) func() {
+			for range chaosKeys {
+				cluster.MoveSlot(cluster.Slot(f.anyRedisKey()))
+			}
+			return nothing
+		}},
+		fault{"slot half moved", func(*redistest.Proxy) func() { return cluster.BeginMove(cluster.Slot(f.anyRedisKey())) }},
+		fault{"failover", func(*redistest.Proxy) func() {
+			cluster.Failover(cluster.Master(f.anyRedisKey()))
+			return nothing
+		}},
+	))
+}
+
+// endure runs the load through rounds of faults, each fault once a round.
+func (f *fleet) endure(faults []fault) {
+	t := f.t
+	span, err := time.ParseDuration(cmp.Or(os.Getenv("HOTSET_CHAOS"), "0s"))
+	require.NoError(t, err, "HOTSET_CHAOS")
+	stop := f.start()
+	defer stop()
+
+	var usage []footprint
+	for start := time.Now(); len(usage) == 0 || time.Since(start) < span; {
+		f.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+		for _, fault := range faults {
+			f.settle()
+			mend := fault.inject(f.instances[f.random.IntN(len(f.instances))].proxy)
+			time.Sleep(faultTime)
+			mend()
+			require.NoError(t, f.verdict(), "seed %d, during or just before %q", f.seed, fault.name)
+		}
+		f.settle()
+		usage = append(usage, f.footprint())
+		t.Logf("%5.0f s: %+v", time.Since(start).Seconds(), usage[len(usage)-1])
+	}
+	stop()
+	require.NoError(t, f.verdict(), "seed %d", f.seed)
+	f.requireCoverage()
+	if len(usage) >= 6 {
+		requireFlat(t, usage)
+	}
+}
+
+// A footprint is what the process holds between rounds. It includes the proxies.
+type footprint struct{ heapKiB, goroutines, connections int }
+
+func (f *fleet) footprint() footprint {
+	runtime.GC()
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	held := footprint{heapKiB: int(mem.HeapAlloc >> 10), goroutines: runtime.NumGoroutine()}
+	for _, in := range f.instances {
+		held.connections += in.proxy.Conns()
+	}
+	return held
+}
+
+// requireFlat compares the least held in the last third of a run with the most held in the first.
+func requireFlat(t *testing.T, usage []footprint) {
+	t.Helper()
+	for name, of := range map[string]func(footprint) int{
+		"heap":        func(u footprint) int { return u.heapKiB },
+		"goroutines":  func(u footprint) int { return u.goroutines },
+		"connections": func(u footprint) int { return u.connections },
+	} {
+		var series []int
+		for _, u := range usage {
+			series = append(series, of(u))
+		}
+		third := len(series) / 3
+		early, late := slices.Max(series[:third]), slices.Min(series[len(series)-third:])
+		assert.LessOrEqual(t, late, early+early/10, "%s grew: %v", name, series)
+	}
+}
