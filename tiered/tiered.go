@@ -106,24 +106,25 @@ func checkTTL(ttl time.Duration) error {
 }
 
 func (c *Cache[K, V]) set(ctx context.Context, key K, value V, ttl time.Duration) error {
-	cmd, err := c.setCmd(ctx, key, value, ttl)
+	redisKey, stored, err := c.encode(key, value)
 	if err != nil {
 		return err
+	}
+	cmd := setCmd(ctx, redisKey, stored, ttl)
+	if len(stored) > tier.BigValue { // fetching it back unasked would cost more than a miss does
+		return c.tier.WriteAround(ctx, []K{key}, cmd)
 	}
 	return c.tier.Write(ctx, []K{key}, cmd)
 }
 
-func (c *Cache[K, V]) setCmd(ctx context.Context, key K, value V, ttl time.Duration) (redis.Cmder, error) {
-	redisKey, stored, err := c.encode(key, value)
-	switch {
-	case err != nil:
-		return nil, err
-	case ttl == 0:
-		return redis.NewIntCmd(ctx, "unlink", redisKey), nil
-	case ttl == Forever:
-		return redis.NewStatusCmd(ctx, "set", redisKey, stored), nil
+func setCmd(ctx context.Context, key, stored string, ttl time.Duration) redis.Cmder {
+	switch ttl {
+	case 0:
+		return redis.NewIntCmd(ctx, "unlink", key)
+	case Forever:
+		return redis.NewStatusCmd(ctx, "set", key, stored)
 	default:
-		return redis.NewStatusCmd(ctx, "set", redisKey, stored, "px", tier.Millis(ttl)), nil
+		return redis.NewStatusCmd(ctx, "set", key, stored, "px", tier.Millis(ttl))
 	}
 }
 
@@ -143,12 +144,17 @@ func (c *Cache[K, V]) encode(key K, value V) (redisKey, stored string, err error
 // ErrOutcomeUnknown, any of the keys may have been written.
 func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 	keys, cmds := make([]K, 0, len(values)), make([]redis.Cmder, 0, len(values))
+	bytes := 0
 	for key, value := range values {
-		cmd, err := c.setCmd(ctx, key, value, c.tier.TTLFor(key, value))
+		redisKey, stored, err := c.encode(key, value)
 		if err != nil {
 			return err
 		}
-		keys, cmds = append(keys, key), append(cmds, cmd)
+		keys, cmds = append(keys, key), append(cmds, setCmd(ctx, redisKey, stored, c.tier.TTLFor(key, value)))
+		bytes += len(stored)
+	}
+	if bytes > tier.BigValue*len(keys) { // as in set
+		return c.tier.WriteAround(ctx, keys, cmds...)
 	}
 	return c.tier.Write(ctx, keys, cmds...)
 }

@@ -174,8 +174,8 @@ func (b *batch[K, V]) scan(ctx context.Context) {
 	c := b.cache
 	for ; len(b.unseen) > 0 && len(b.missed) < window; b.unseen = b.unseen[1:] {
 		k := b.unseen[0]
-		it, held := c.values.Get(k)
-		if v, known, err := c.recall(ctx, k, &it, held); known {
+		it, _ := c.values.Get(k)
+		if v, known, err := c.recall(ctx, k, it); known {
 			b.deliver(k, v, err)
 			continue
 		}

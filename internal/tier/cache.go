@@ -27,6 +27,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -46,7 +47,7 @@ const closeGrace = 500 * time.Millisecond
 
 // A Cache is L1 over the Redis keys that start with one name.
 type Cache[K wire.Key, V any] struct {
-	values *engine.Cache[K, item[V]]
+	values *engine.Cache[K, *item[V]]
 	clock  *clock.Clock
 	link   *notice.Listener // nil under SyncExpiry
 	direct bool             // values are handed out without copying
@@ -76,6 +77,9 @@ type Cache[K wire.Key, V any] struct {
 	spawning  sync.RWMutex // orders workers.Go before workers.Wait
 	workers   sync.WaitGroup
 }
+
+// As in engine, an instance here lets the compiler inline the hit path into users' instances.
+var _ = New[string, string]
 
 // New checks cfg and starts listening for notices. A Redis that cannot be
 // reached is no error. ctx bounds only this call.
@@ -210,6 +214,15 @@ func (c *Cache[K, V]) parse(key string) (k K, ok bool) {
 		return wire.ParseKey[K](rest)
 	}
 	return k, false
+}
+
+// own returns k, given its Redis key, in memory that L1 may keep: a caller's
+// string may be part of a large buffer.
+func (c *Cache[K, V]) own(k K, redisKey string) K {
+	if reflect.TypeFor[K]().Kind() == reflect.String {
+		k, _ = wire.ParseKey[K](redisKey[len(c.prefix):])
+	}
+	return k
 }
 
 // KeyError returns err as the failure of the Redis key given.

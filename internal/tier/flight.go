@@ -72,8 +72,7 @@ func (c *Cache[K, V]) shardOf(k K) *shard[K, V] {
 // been read during the call that is being served, before Redis is asked.
 func (c *Cache[K, V]) board(ctx context.Context, k K, spare *flight[K, V], now int64, epoch uint32) ticket[K, V] {
 	spare.redisKey = c.Key(k)
-	// A string key may be part of a large buffer, which L1 must not keep alive.
-	spare.key, _ = c.parse(spare.redisKey)
+	spare.key = c.own(k, spare.redisKey)
 	s := c.shardOf(k)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -125,10 +124,13 @@ func (c *Cache[K, V]) drop(k K) {
 	if f := s.flights[k]; f != nil {
 		f.retire()
 	}
-	if c.values.Delete(k) {
+	// Most notices are of keys that L1 lacks, and Peek takes no lock.
+	if _, held := c.values.Peek(k); held && c.values.Delete(k) {
 		c.counts.invalidated.Add(1)
 	}
-	c.absent.Delete(k)
+	if c.absent.Len() > 0 {
+		c.absent.Delete(k)
+	}
 }
 
 // land publishes f's outcome. If keep is set, the outcome is a value or

@@ -36,25 +36,27 @@ type terms struct {
 }
 
 // An item is a value in L1. It never changes, and callers get copies of value.
+// The engine holds it by pointer: passing it by value took a third of a hit.
 type item[V any] struct {
-	value V
 	terms
+	value  V
 	remake func() (V, error) // if set, it makes the copies and value is zero
 	size   int               // heap bytes behind value or remake
 }
 
 func (c *Cache[K, V]) openL1() (err error) {
-	values := engine.Options[K, item[V]]{MaxEntries: c.cfg.MaxEntries, Policy: c.cfg.Policy, Samples: c.cfg.Samples}
+	values := engine.Options[K, *item[V]]{MaxEntries: c.cfg.MaxEntries, Policy: c.cfg.Policy, Samples: c.cfg.Samples}
 	absentCost := entryCost[K, terms](len(c.prefix))
 	absent := engine.Options[K, terms]{
 		MaxCost: absentBytes,
 		Cost:    func(k K, _ terms) int64 { return absentCost(k) },
 	}
 	if c.cfg.MaxBytes > 0 {
-		valueCost := entryCost[K, item[V]](len(c.prefix))
+		valueCost := entryCost[K, *item[V]](len(c.prefix))
+		itemCost := clone.Allocation(int(reflect.TypeFor[item[V]]().Size()))
 		absent.MaxCost = max(c.cfg.MaxBytes/absentShare, 1)
 		values.MaxCost = max(c.cfg.MaxBytes-absent.MaxCost, 1)
-		values.Cost = func(k K, it item[V]) int64 { return valueCost(k) + int64(it.size) }
+		values.Cost = func(k K, it *item[V]) int64 { return valueCost(k) + int64(itemCost+it.size) }
 	}
 	if c.values, err = engine.New(values); err != nil {
 		return err
@@ -84,17 +86,17 @@ func (c *Cache[K, V]) Get(ctx context.Context, k K) (V, error) {
 		if c.direct {
 			return it.value, nil
 		}
-		return c.handOut(&it)
+		return c.handOut(it)
 	}
-	if v, known, err := c.recall(ctx, k, &it, held); known {
+	if v, known, err := c.recall(ctx, k, it); known {
 		return v, err
 	}
 	return c.fetch(ctx, k)
 }
 
-// recall answers from L1 in every case where that is possible, given the engine's entry for k.
-func (c *Cache[K, V]) recall(ctx context.Context, k K, it *item[V], held bool) (v V, known bool, err error) {
-	if held && c.good(&it.terms) {
+// recall answers from L1 in every case where that is possible, given the engine's entry for k or nil.
+func (c *Cache[K, V]) recall(ctx context.Context, k K, it *item[V]) (v V, known bool, err error) {
+	if it != nil && c.good(&it.terms) {
 		if !c.clock.Before(it.due) {
 			c.attend(ctx, k)
 		}
@@ -143,7 +145,7 @@ func (c *Cache[K, V]) staleOr(k K, err error) (v V, _ error) {
 		return v, err
 	}
 	c.counts.stale.Add(1)
-	return c.handOut(&it)
+	return c.handOut(it)
 }
 
 // newItem turns what Redis or the origin said into an item that lacks its terms.
@@ -182,7 +184,7 @@ func (c *Cache[K, V]) keep(f *flight[K, V]) {
 	t := &f.item.terms
 	// After a flush, a fetch from before it would pass for a timed copy.
 	usable := t.fresh > f.began && f.shard.unsettled[f.key] == 0 && (f.local || f.epoch == c.epoch())
-	if usable && f.err == nil && c.store(f.key, &f.item) {
+	if usable && f.err == nil && c.store(f.key, f.item) {
 		return
 	}
 	c.values.Delete(f.key)
@@ -193,12 +195,12 @@ func (c *Cache[K, V]) keep(f *flight[K, V]) {
 }
 
 // store reports whether the engine took it.
-func (c *Cache[K, V]) store(k K, it *item[V]) bool {
+func (c *Cache[K, V]) store(k K, it item[V]) bool {
 	end := min(it.expires, later(it.fresh, c.cfg.StaleIfError))
 	if end == clock.Never {
-		return c.values.Set(k, *it) == nil
+		return c.values.Set(k, &it) == nil
 	}
-	return c.values.SetWithTTL(k, *it, min(time.Duration(max(end-c.clock.Now(), 0)), longest)+reclaimDelay) == nil
+	return c.values.SetWithTTL(k, &it, min(time.Duration(max(end-c.clock.Now(), 0)), longest)+reclaimDelay) == nil
 }
 
 func (c *Cache[K, V]) epoch() uint32 {

@@ -116,15 +116,16 @@ func (c *Cache[K, V]) postpone(t *terms, now int64) {
 
 // attend slides or refreshes k in the background, unless another caller has just seen to it.
 func (c *Cache[K, V]) attend(ctx context.Context, k K) {
-	k, _ = c.parse(c.Key(k)) // as in board
+	k = c.own(k, c.Key(k))
 	s := c.shardOf(k)
 	s.mu.Lock()
 	now := c.clock.Now()
 	it, held := c.values.Peek(k)
 	due := held && it.due <= now && now < it.fresh
 	if due {
-		c.postpone(&it.terms, now)
-		c.store(k, &it)
+		postponed := *it
+		c.postpone(&postponed.terms, now)
+		c.store(k, postponed)
 	}
 	s.mu.Unlock()
 	switch {
