@@ -1,0 +1,223 @@
+package feature
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/errs"
+	"github.com/hotset-cache/hotset/internal/frame"
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// ErrStreamFull reports that a Stream has no room for an event, short of
+// dropping one that some group has not acknowledged. The event was not added.
+var ErrStreamFull = errors.New("hotset: stream full")
+
+// StreamOptions configure a Stream. Name and Redis are required; any other
+// zero field means its default.
+type StreamOptions struct {
+	// Name is the stream's Redis key. It has no TTL.
+	Name string
+	// Redis is a client for one server, Sentinel or Cluster.
+	Redis redis.UniversalClient
+
+	// MaxLen is how many events the stream holds. Room is made by removing the
+	// oldest that every group has acknowledged. The default is 100,000.
+	MaxLen int
+	// Lease is how long a group waits for a consumer that died with events in
+	// hand, and before it tries a failed event again. A live consumer renews
+	// it. The default is 3 seconds.
+	Lease time.Duration
+	// HandleTimeout ends the context of a handler's call, and lets another
+	// consumer have its events. The default is 30 seconds.
+	HandleTimeout time.Duration
+	// MaxDeliveries is how often an event may fail, while others succeed,
+	// before it moves to the Rejected stream. The default is 20.
+	MaxDeliveries int
+
+	// MaxElements is the most fields in an event, and the most events in a
+	// call of a handler. The default is 200.
+	MaxElements int
+	// MaxCommands is the most commands in one pipeline. The default is 100.
+	MaxCommands int
+	// Logger gets changes of state, and never an event's fields or a handler's
+	// error. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+// An Event is an entry of a Stream.
+type Event struct {
+	ID     string // given by Redis, such as "1742025600000-0"
+	Fields map[string]string
+}
+
+// A Stream is a Redis stream whose events reach each group of consumers at
+// least once. It is safe for concurrent use and needs no Close.
+type Stream struct {
+	opts  StreamOptions
+	redis *wire.Client
+
+	mu    sync.Mutex
+	stats StreamStats
+}
+
+// StreamStats is a snapshot of what one Stream value has done since it was made.
+type StreamStats struct {
+	Name string
+
+	Appended uint64 // events added
+	Refused  uint64 // calls of Append that returned ErrStreamFull
+
+	Handled     uint64 // deliveries that a handler accepted
+	Failed      uint64 // deliveries that it did not
+	Redelivered uint64 // deliveries after a failure or a consumer's death
+	Rejected    uint64 // events moved to a Rejected stream
+	Lost        uint64 // events that another program removed before they were acknowledged
+	Resets      uint64 // times that Redis had lost a group or the stream
+	LastError   error  // of a handler
+
+	// A running Consume looks at these about twice per Lease.
+	Len int           // events in the stream
+	Lag time.Duration // age of the oldest event that some group has not acknowledged
+}
+
+// NewStream returns the stream of a name. It does not contact Redis.
+func NewStream(o StreamOptions) (*Stream, error) {
+	if err := wire.CheckName(o.Name); err != nil {
+		return nil, err
+	}
+	switch {
+	case o.MaxLen < 0:
+		return nil, errors.New("hotset: option MaxLen is negative")
+	case o.MaxDeliveries < 0:
+		return nil, errors.New("hotset: option MaxDeliveries is negative")
+	case o.Lease != 0 && (o.Lease < 10*time.Millisecond || o.Lease > 24*time.Hour):
+		return nil, fmt.Errorf("hotset: option Lease is %v, want 10ms to 24h", o.Lease)
+	case o.HandleTimeout != 0 && o.HandleTimeout < time.Millisecond:
+		return nil, fmt.Errorf("hotset: option HandleTimeout is %v, want 1ms or more", o.HandleTimeout)
+	}
+	client, err := wire.New(o.Redis, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
+	if err != nil {
+		return nil, err
+	}
+	o.MaxLen = cmp.Or(o.MaxLen, 100_000)
+	o.Lease = cmp.Or(o.Lease, 3*time.Second)
+	o.HandleTimeout = cmp.Or(o.HandleTimeout, 30*time.Second)
+	o.MaxDeliveries = cmp.Or(o.MaxDeliveries, 20)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return &Stream{opts: o, redis: client}, nil
+}
+
+// streamAppend takes the limit and then the fields. It answers nil if the stream is full.
+var streamAppend = wire.NewScript(`
+if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[1]) then return false end
+return redis.call('XADD', KEYS[1], '*', unpack(ARGV, 2))`)
+
+// streamMaxFields keeps an event within what Lua's unpack takes, whatever MaxElements is.
+const streamMaxFields = 3000
+
+// Append adds an event and returns its ID. The event is never added twice:
+// after ErrOutcomeUnknown it is there once or not at all.
+func (s *Stream) Append(ctx context.Context, fields map[string]string) (id string, err error) {
+	if limit := min(s.redis.MaxElements(), streamMaxFields); len(fields) > limit {
+		return "", fmt.Errorf("%w: an event of %d fields, where the limit is %d", errs.ErrTooLarge, len(fields), limit)
+	}
+	id, err = s.add(ctx, fields)
+	s.count(func(n *StreamStats) {
+		if err == nil {
+			n.Appended++
+		} else if errors.Is(err, ErrStreamFull) {
+			n.Refused++
+		}
+	})
+	return id, err
+}
+
+func (s *Stream) add(ctx context.Context, fields map[string]string) (string, error) {
+	if len(fields) == 0 {
+		return "", errors.New("hotset: an event needs at least one field")
+	}
+	args, size := append(make([]any, 0, 2+2*len(fields)), s.opts.Name, s.opts.MaxLen), 0
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		args = append(args, name, fields[name])
+		size += len(name) + len(fields[name])
+	}
+	if size > frame.MaxValue {
+		return "", fmt.Errorf("%w: an event of %d bytes, where the limit is %d", errs.ErrTooLarge, size, frame.MaxValue)
+	}
+	// Even a trim that removes nothing earns one more try, since another
+	// caller may have made room just before it.
+	var oldest streamMark
+	for hope := true; ; {
+		cmd := streamAppend.Cmd(1, args...)
+		if err := s.redis.Write(ctx, cmd); err != nil {
+			return "", err
+		}
+		if id, err := cmd.Text(); err == nil {
+			return id, nil
+		}
+		if !hope {
+			return "", fmt.Errorf("%w: %q holds %d events, and %s", ErrStreamFull, s.opts.Name, s.opts.MaxLen, oldest.blame())
+		}
+		var removed int64
+		var err error
+		if oldest, err = s.oldestNeeded(ctx); err == nil {
+			removed, err = s.trim(ctx, oldest)
+		}
+		if err != nil {
+			return "", err
+		}
+		hope = removed > 0
+	}
+}
+
+// Rejected returns the stream of the events that group gave up on, with s's
+// options. They have their fields and new IDs, and stay until they are consumed.
+func (s *Stream) Rejected(group string) *Stream {
+	o := s.opts
+	o.Name = wire.Reserved + "rejected:" + o.Name + ":" + url.QueryEscape(group)
+	return &Stream{opts: o, redis: s.redis}
+}
+
+// Len asks Redis how many events the stream holds, acknowledged ones included.
+func (s *Stream) Len(ctx context.Context) (int, error) {
+	cmd := redis.NewIntCmd(ctx, "xlen", s.opts.Name)
+	if err := s.redis.Read(ctx, cmd); err != nil {
+		return 0, err
+	}
+	return int(cmd.Val()), nil
+}
+
+// DeleteGroup forgets a group that nobody runs any more, which would otherwise
+// keep its events until the stream is full. An unknown group is no error.
+func (s *Stream) DeleteGroup(ctx context.Context, group string) error {
+	if groups, err := s.groups(ctx); len(groups) == 0 {
+		return err
+	}
+	return s.redis.Write(ctx, redis.NewCmd(ctx, "xgroup", "destroy", s.opts.Name, group))
+}
+
+// Stats returns a snapshot. It does not touch the network.
+func (s *Stream) Stats() StreamStats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	stats := s.stats
+	stats.Name = s.opts.Name
+	return stats
+}
+
+func (s *Stream) count(change func(*StreamStats)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.stats)
+}
