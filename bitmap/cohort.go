@@ -135,7 +135,7 @@ func (c Cohort[K]) Contains(ctx context.Context, user K) (found bool, err error)
 }
 
 // All yields each user once, in no particular order. An error is yielded last,
-// with a zero id. It reads the whole dictionary, an eighth at a time.
+// with a zero id. It reads the whole dictionary, a quarter at a time.
 func (c Cohort[K]) All(ctx context.Context) iter.Seq2[K, error] {
 	return func(yield func(K, error) bool) {
 		var none K

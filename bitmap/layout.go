@@ -26,13 +26,13 @@ import (
 const (
 	layoutVersion = "1"
 
-	shardBits = 3
+	shardBits = 2
 	shards    = 1 << shardBits
 
 	pageBytes = 8000 // fills an 8 KiB allocation, and is no big value
 	stepBytes = 250  // a series grows by multiples of this
 
-	bucketBytes = 800 // the mean size of a bucket of the dictionary
+	bucketBytes = 560 // the mean size of a bucket of the dictionary
 	maxBuckets  = 1 << 21
 	maxFields   = 4900 // of a head, which so is no big collection
 

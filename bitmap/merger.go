@@ -29,6 +29,7 @@ type batch struct {
 	// Guarded by the merger's mutex:
 	ops     []op // one whose caller left before the batch was sent is zeroed
 	waiting int
+	patient bool // one of the callers never leaves
 	cancel  context.CancelFunc // set when the batch is sent
 
 	done    chan struct{}
@@ -50,11 +51,12 @@ func (m *merger) do(ctx context.Context, o op) result {
 		return r
 	}
 	if m.next == nil {
-		m.next = &batch{ops: make([]op, 0, 8), done: make(chan struct{})}
+		m.next = &batch{ops: make([]op, 0, 16), done: make(chan struct{})}
 	}
 	b, i := m.next, len(m.next.ops)
 	b.ops = append(b.ops, o)
 	b.waiting++
+	b.patient = b.patient || ctx.Done() == nil
 	m.mu.Unlock()
 
 	select {
@@ -94,7 +96,10 @@ func (m *merger) take() (b *batch, ctx context.Context) {
 	defer m.mu.Unlock()
 	b, m.next = m.next, nil
 	if m.busy = b != nil; m.busy {
-		ctx, b.cancel = context.WithCancel(context.Background())
+		// A context without an end lets wire send on this goroutine.
+		if ctx, b.cancel = context.Background(), func() {}; !b.patient {
+			ctx, b.cancel = context.WithCancel(ctx)
+		}
 	}
 	return b, ctx
 }

@@ -50,7 +50,7 @@ func (r records[K]) Repair(ctx context.Context) (lost []string, err error) {
 	return lost, err
 }
 
-// Clear deletes everything under the Name, but for 24 small keys that tell other
+// Clear deletes everything under the Name, but for 12 small keys that tell other
 // instances that nothing was lost. It walks the keys of the database.
 func (r records[K]) Clear(ctx context.Context) error {
 	if err := r.store.shards[0].open(ctx, true); err != nil && !errors.Is(err, ErrLost) {

@@ -18,6 +18,8 @@ var (
 	luaEnrol string
 	//go:embed lua/pages.lua
 	luaPages string
+	//go:embed lua/reader.lua
+	luaReader string
 	//go:embed lua/change.lua
 	luaChange string
 
@@ -56,47 +58,52 @@ func newScript(writes bool, shared, params, body string) script {
 
 // putScript sets or clears one bit. how is the lane and the bit, as digits.
 var putScript = newScript(writes, luaFind+luaEnrol+luaPages+luaChange, "tag, series, how", `
-  local lane, bit = byte(how) - 48, sub(how, 2)
-  if expired(series, lane) then error('HS_EXPIRED ' .. h[4], 0) end
+  local lane, bit = byte(how, 1, 2)
+  lane, bit = lane - 48, bit == 49 and '1' or '0'
+  if h[4] and expired(series, lane) then error('HS_EXPIRED ' .. h[4], 0) end
   local ordinal = bit == '1' and enrol(tag) or find(tag)
   return ordinal and put(series, ordinal, lane, bit) or 0`)
 
 // peekScript returns a user's byte in a flag, or in spans from last backwards.
 // how is three bytes: the number of series, the least first byte after which to
 // go on, and the least later one.
-var peekScript = newScript(reads, luaFind+luaPages, "tag, series, how", `
+var peekScript = newScript(reads, luaFind+luaPages+luaReader+"local before = {}\n", "tag, series, how", `
   local ordinal, out = find(tag), ''
   if not ordinal then return out end
   local spans, least, later = byte(how, 1, 3)
+  local peek = reader(ordinal, width(series))
   for i = 1, spans do
-    local bits = peek(series, ordinal)
+    local bits = peek(series)
     out = out .. string.char(bits)
     if bits < least or i == spans then break end
-    series, least = format('d:%d', tonumber(sub(series, 3)) - 1), later
+    before[series] = before[series] or format('d:%d', tonumber(sub(series, 3)) - 1)
+    series, least = before[series], later
   end
   return out`)
 
 // historyScript returns every series of a kind in which a user has bits, each
 // followed by the bits.
-var historyScript = newScript(reads, luaFind+luaPages, "tag, kind", `
+var historyScript = newScript(reads, luaFind+luaPages+luaReader, "tag, kind", `
   local ordinal, out = find(tag), {}
-  for _, series in ipairs(ordinal and call('HKEYS', head) or {}) do
-    local bits = sub(series, 1, 2) == kind and peek(series, ordinal) or 0
+  if not ordinal then return out end
+  local peek = reader(ordinal, width(kind))
+  for _, series in ipairs(call('HKEYS', head)) do
+    local bits = sub(series, 1, 2) == kind and peek(series) or 0
     if bits > 0 then out[#out + 1] = series .. string.char(bits) end
   end
   return out`)
 
 // eraseScript clears a user's bits and then forgets the user. It reads every
 // page first, so that a lost one stops it before anything has changed.
-var eraseScript = newScript(writes, luaFind+luaPages+luaChange, "tag", `
+var eraseScript = newScript(writes, luaFind+luaPages+luaReader+luaChange, "tag", `
   local ordinal, key, entries, from = find(tag)
   if not ordinal then return 0 end
-  local held = {}
+  local held, peek = {}, {[1] = reader(ordinal, 1), [8] = reader(ordinal, 8)}
   for _, series in ipairs(call('HKEYS', head)) do
-    if sub(series, 2, 2) == ':' then held[series] = peek(series, ordinal) end
+    if sub(series, 2, 2) == ':' then held[series] = peek[width(series)](series) end
   end
   for series, bits in pairs(held) do
-    for lane = 0, 7 do
+    for lane = 0, bits > 0 and 7 or -1 do
       if math.floor(bits / 2 ^ (7 - lane)) % 2 == 1 then put(series, ordinal, lane, '0') end
     end
   end
@@ -114,7 +121,7 @@ var enrolScript = newScript(writes, luaFind+luaEnrol, "tag", `
 // returns them. The first four arguments are a guard.
 var swapScript = newScript(writes, luaFind+luaPages+luaChange, "field, value, tag, ordinal, series, at, old, new, deltas", `
   if get(field) ~= value or tag ~= '' and find(tag) ~= tonumber(ordinal) then error('HS_STALE guard', 0) end
-  if expired(series, 7) then return 1 end
+  if h[4] and expired(series, 7) then return 1 end
   local key, last = reach(series, tonumber(at) + #new - 1)
   local now = call('GETRANGE', key, last + 1 - #new, last)
   if now ~= old then return now end
