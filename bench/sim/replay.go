@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -92,7 +91,7 @@ func (r *run) replay(batch []trace.Request) error {
 		case trace.Delete:
 			r.cache.remove(key)
 		case trace.Expire:
-			r.cache.expire(key, cmp.Or(req.TTL, r.ttl))
+			r.cache.expire(key, r.lifetime(req))
 		}
 		if err != nil {
 			return err
@@ -113,13 +112,20 @@ func (r *run) store(key uint32, req *trace.Request) error {
 		r.cache.remove(key)
 		return nil
 	}
-	err := r.cache.set(key, cost, cmp.Or(req.TTL, r.ttl))
+	err := r.cache.set(key, cost, r.lifetime(req))
 	if err != nil && errors.Is(err, engine.ErrNoRoom) {
 		r.refused++
 		r.cache.remove(key)
 		return nil
 	}
 	return err
+}
+
+func (r *run) lifetime(req *trace.Request) time.Duration {
+	if req.TTL == 0 {
+		return r.ttl
+	}
+	return req.TTL
 }
 
 func (e *experiment) result(p Policy, r *run) Result {

@@ -201,6 +201,8 @@ func (l *layout) wordyRow(sure bool) int {
 
 func hasNamedColumns(head []byte) bool { return findLayout(head, Options{}).named }
 
-func hasDigit(s string) bool { return strings.ContainsAny(s, "0123456789") }
+func hasDigit(s string) bool {
+	return strings.ContainsFunc(s, func(r rune) bool { return '0' <= r && r <= '9' })
+}
 
 func isNumber(s string) bool { return hasDigit(s) && strings.Trim(s, "0123456789.-") == "" }

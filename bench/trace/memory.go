@@ -2,6 +2,7 @@ package trace
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const (
@@ -57,30 +60,40 @@ func Load(src Source) (*Trace, error) {
 		numbers:  map[uint64]uint32{},
 		ttlIndex: map[time.Duration]uint32{0: 0},
 	}
-	batch := make([]Request, 0, blockSize)
-	for {
-		req, err := src.Next()
-		end := errors.Is(err, io.EOF)
-		if err == nil {
-			batch = append(batch, req)
-		} else if !end {
+	// Numbering keys takes about as long as parsing them, so one batch is added
+	// while the next is read.
+	var adding errgroup.Group
+	batch, spare := make([]Request, blockSize), make([]Request, blockSize)
+	for more := true; more; batch, spare = spare, batch {
+		filled, err := fill(src, batch)
+		if err := cmp.Or(adding.Wait(), err); err != nil {
 			return nil, err
 		}
-		if end || len(batch) == blockSize {
-			if err := b.add(batch); err != nil {
-				return nil, err
-			}
-			batch = batch[:0]
-		}
-		if end {
-			break
-		}
+		adding.Go(func() error { return b.add(filled) })
+		more = len(filled) == blockSize
+	}
+	if err := adding.Wait(); err != nil {
+		return nil, err
 	}
 	if b.trace.requests == 0 {
 		return nil, errEmpty
 	}
 	b.trace.info = src.Info()
 	return b.trace, nil
+}
+
+// fill returns less than the whole batch only at the end of src.
+func fill(src Source, batch []Request) (_ []Request, err error) {
+	for i := range batch {
+		if batch[i], err = src.Next(); err == nil {
+			continue
+		}
+		if errors.Is(err, io.EOF) {
+			return batch[:i], nil
+		}
+		return nil, err
+	}
+	return batch, nil
 }
 
 // builder holds what only loading needs.
