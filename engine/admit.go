@@ -16,13 +16,6 @@ const (
 	entriesPerPeriod = 512
 )
 
-// census is a table's progress in showing its groups to a policy.Learner.
-type census struct {
-	wait  int32 // insertions until the next one
-	group int32
-	words [groupSlots]policy.Word
-}
-
 // now returns the present for the policy. It may call Options.Now, so no lock may be held.
 func (c *Cache[K, V]) now() policy.Now {
 	now := policy.Now{Stamp: policy.Word(c.stamp.Load())}
@@ -40,7 +33,7 @@ func (c *Cache[K, V]) admit(t *table[K, V], hash uint64, now policy.Now) positio
 		t.untold = 0
 	}
 	if c.learner != nil {
-		if t.wait--; t.wait < 0 {
+		if t.censusWait--; t.censusWait < 0 {
 			c.takeCensus(t, now)
 		}
 	}
@@ -69,23 +62,25 @@ func (c *Cache[K, V]) tick(insertions int) {
 
 func (c *Cache[K, V]) takeCensus(t *table[K, V], now policy.Now) {
 	period := min(max(c.Len()/entriesPerPeriod, minCensusPeriod), maxCensusPeriod)
-	g := t.next(int(t.census.group))
-	t.wait, t.census.group = int32(period-1), int32(g)
+	g := t.next(int(t.censusGroup))
+	t.censusWait, t.censusGroup = int32(period-1), int32(g)
 
 	var before [groupSlots]policy.Word
 	slots, n := occupied(t.groups[g].control.Load()), 0
 	for s := slots; s != 0; s, n = s.rest(), n+1 {
 		before[n] = t.word(positionOf(g, s.first()))
 	}
-	t.words = before
+	b := borrowBallot()
+	defer ballots.Put(b)
+	copy(b.words[:], before[:])
 	// This table gets one in 2^depth of the cache's insertions.
 	lap, capacity := float64(period*len(t.groups))*float64(uint64(1)<<t.depth), c.budget.capacity()
-	place := policy.Census{Entries: t.words[:n], Ticks: lap * float64(c.traits.Ticks) / capacity, Insertions: period, Capacity: int(capacity)}
+	place := policy.Census{Entries: b.words[:n], Ticks: lap * float64(c.traits.Ticks) / capacity, Insertions: period, Capacity: int(capacity)}
 	if t.histories != nil {
 		place.History = &t.histories[g]
 	}
 	c.learner.Survey(place, now)
 	for s, i := slots, 0; s != 0; s, i = s.rest(), i+1 {
-		t.changeWord(positionOf(g, s.first()), before[i], t.words[i])
+		t.changeWord(positionOf(g, s.first()), before[i], b.words[i])
 	}
 }

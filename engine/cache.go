@@ -101,12 +101,12 @@ func New[K comparable, V any](o Options[K, V]) (*Cache[K, V], error) {
 // Get returns the value for key. It counts as a use of the entry.
 func (c *Cache[K, V]) Get(key K) (value V, ok bool) {
 	var k probe
-	switch {
+	switch { // the commonest keys are hashed without a call
 	case canPack(&key) && c.hasher.kind == stringKey && isUsual(*asString(&key)):
 		k.packed = packUsual(*asString(&key))
 		k.hash = c.hasher.mix(k.packed)
 	case !canPack(&key) && c.hasher.kind == integerKey:
-		k.hash = c.hasher.mix(packed{asInteger(&key), asInteger(&key)})
+		k.hash = c.hasher.mixInteger(asInteger(&key))
 	default:
 		k = c.hasher.probe(key)
 	}

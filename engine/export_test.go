@@ -63,3 +63,8 @@ func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
 	}
 	return nil
 }
+
+// LockTableOf holds the lock that a write of key needs.
+func (c *Cache[K, V]) LockTableOf(key K) (unlock func()) {
+	return c.tables.lock(c.hasher.probe(key).hash).mu.Unlock
+}

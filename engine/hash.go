@@ -53,7 +53,7 @@ func newHasher[K comparable](random func() uint64, repeatable bool) hasher[K] {
 func (h *hasher[K]) probe(key K) probe {
 	switch h.kind {
 	case integerKey:
-		return probe{h.mix(packed{asInteger(&key), asInteger(&key)}), unpacked}
+		return probe{h.mixInteger(asInteger(&key)), unpacked}
 	case stringKey:
 		s := *asString(&key)
 		if p := pack(s); canPack(&key) && p != unpacked {
@@ -71,6 +71,8 @@ func (h *hasher[K]) probe(key K) probe {
 type secrets [3]uint64
 
 func (s *secrets) mix(p packed) uint64 { return fold(fold(p.low^s[0], p.high^s[1]), s[2]) }
+
+func (s *secrets) mixInteger(n uint64) uint64 { return s.mix(packed{n, n}) }
 
 // fold mixes two words by multiplying them and joining the product's halves.
 func fold(a, b uint64) uint64 {

@@ -1,7 +1,9 @@
 package engine_test
 
 import (
+	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -60,3 +62,16 @@ type fakeClock struct{ elapsed atomic.Int64 }
 
 func (c *fakeClock) Now() time.Time          { return time.Unix(1_700_000_000, c.elapsed.Load()) }
 func (c *fakeClock) Advance(d time.Duration) { c.elapsed.Add(int64(d)) }
+
+func constant[K comparable](value int) func(context.Context, K) (int, error) {
+	return func(context.Context, K) (int, error) { return value, nil }
+}
+
+// together runs fn on n goroutines and waits for them.
+func together(n int, fn func(id int)) {
+	var wg sync.WaitGroup
+	for id := range n {
+		wg.Go(func() { fn(id) })
+	}
+	wg.Wait()
+}

@@ -44,7 +44,8 @@ type removal[K comparable, V any] struct {
 
 // Delete removes key, and reports whether it had a value.
 func (c *Cache[K, V]) Delete(key K) bool {
-	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	var w write[K, V]
+	w.probe, w.key = c.hasher.probe(key), key
 	found, _ := c.erase(&w, Deleted) // only a conditional write fails
 	return found
 }

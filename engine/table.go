@@ -79,22 +79,33 @@ func occupied(control uint64) slotSet {
 	return slotSet((control&lows + lows | control) & tagTops)
 }
 
+// A table is laid out so that readers use only its first cache line, and writers
+// seldom change any but its last.
 type table[K comparable, V any] struct {
 	groups  []group[K, V]
 	ledgers []ledger
 	span
-	_ [64]byte // writers must not disturb the line that readers use
 
-	mu        sync.Mutex
-	retired   bool // replaced by another table, and frozen
-	count     int
-	low, high int              // outside these counts, the table is replaced
+	// mu guards the rest.
 	costs     []int64          // by position; nil without a cost function
 	histories []policy.History // by group; only in a full cache with a Learner
+	dues      []float32        // by group: no entry expires before this; nil until one has a deadline
+	due       int64            // the same for the whole table
+	low, high int              // outside these counts, the table is replaced
 	loads     map[K]*load[V]
-	due       int64     // no entry expires before this
-	dues      []float32 // the same by group; nil until an entry has a deadline
-	evictionState
+	retired   bool // replaced by another table, and frozen
+	fit       fit
+	_         [22]byte
+
+	mu    sync.Mutex
+	count int
+	// pool has the positions of the last eviction's runners-up, then of the latest
+	// newcomer. Whatever lies there by now is a fair candidate.
+	pool        [poolSize + 1]int32
+	untold      int32 // insertions that the cache's stamp has not counted yet
+	censusWait  int32 // insertions until the next census
+	censusGroup int32
+	_           [24]byte
 }
 
 func newTable[K comparable, V any](s span, groups int, costs bool) *table[K, V] {

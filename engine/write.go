@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"github.com/hotset-cache/hotset/internal/errs"
+	"github.com/hotset-cache/hotset/policy"
 )
 
 // Set stores value under key with the cache's TTL, evicting if it needs room.
 func (c *Cache[K, V]) Set(key K, value V) error {
-	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	var w write[K, V]
+	w.probe, w.key = c.hasher.probe(key), key
 	return c.store(&w, value, c.defaultLifetime())
 }
 
@@ -19,7 +21,8 @@ func (c *Cache[K, V]) SetWithTTL(key K, value V, ttl time.Duration) error {
 	if ttl < 0 {
 		return fmt.Errorf("engine: the TTL is %v; it must not be negative", ttl)
 	}
-	w := write[K, V]{probe: c.hasher.probe(key), key: key}
+	var w write[K, V]
+	w.probe, w.key = c.hasher.probe(key), key
 	return c.store(&w, value, c.exactLifetime(ttl))
 }
 
@@ -112,7 +115,8 @@ func (c *Cache[K, V]) store(w *write[K, V], value V, life lifetime) (err error) 
 	}
 	w.entry = newEntry(w.probe, w.key, value, life)
 	w.now = c.now()
-	if err = c.put(w, c.sweepDue()); err == ErrNoRoom { //nolint:errorlint // not wrapped, and hot
+	expired := c.sweepDue()
+	if err = c.put(w, expired); err != nil && errors.Is(err, ErrNoRoom) && (expired || c.traits.Scope != policy.NoKeys) {
 		err = c.putMakingRoom(w)
 	}
 	if w.sooner {
@@ -163,7 +167,7 @@ func (c *Cache[K, V]) put(w *write[K, V], spare bool) error {
 	}
 	for victims := 0; !c.budget.exchange(&w.freed, need); victims++ {
 		if spare || victims == localVictims || !c.holdsShare(t) || !c.evict(t, w.hash, p, &w.job) {
-			if !spare {
+			if !spare { // room is not held while waiting for roomMu
 				c.budget.release(&w.freed)
 			}
 			return ErrNoRoom

@@ -1,0 +1,73 @@
+package engine_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/hotset-cache/hotset/engine"
+	"github.com/hotset-cache/hotset/lfu"
+)
+
+func Example() {
+	names, err := engine.New(engine.Options[int, string]{MaxEntries: 100_000, TTL: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := names.Set(1, "Ada"); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(names.Get(1))
+	// Output: Ada true
+}
+
+func Example_cost() {
+	pages, err := engine.New(engine.Options[string, []byte]{
+		MaxCost: 64 << 20,
+		Cost:    func(url string, page []byte) int64 { return int64(len(url) + cap(page) + 100) },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(pages.Set("/", make([]byte, 1000)), pages.Cost())
+	// Output: <nil> 1101
+}
+
+func ExampleCache_GetOrLoad() {
+	names, _ := engine.New(engine.Options[int, string]{})
+	query := func(_ context.Context, id int) (string, error) {
+		fmt.Println("asking the database for", id)
+		return "Ada", nil
+	}
+	for range 2 {
+		fmt.Println(names.GetOrLoad(context.Background(), 1, query))
+	}
+	// Output:
+	// asking the database for 1
+	// Ada <nil>
+	// Ada <nil>
+}
+
+func ExampleCache_Compute() {
+	attempts, _ := engine.New(engine.Options[string, int]{TTL: time.Minute})
+	for range 2 {
+		n, err := attempts.Compute("ada", func(n int, _ bool) (int, engine.Action) {
+			return n + 1, engine.StoreKeepTTL
+		})
+		fmt.Println(n, err)
+	}
+	// Output:
+	// 1 <nil>
+	// 2 <nil>
+}
+
+func ExampleCache_Frequency() {
+	c, _ := engine.New(engine.Options[string, int]{
+		Policy: lfu.New(lfu.Options{LogFactor: lfu.Linear, DecayTime: lfu.NoDecay}),
+	})
+	_ = c.Set("k", 1)
+	c.Get("k")
+	fmt.Println(c.Frequency("k"))
+	// Output: 6 true
+}
