@@ -1,0 +1,140 @@
+package sketch
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+)
+
+// Redis's string for a HyperLogLog is a header and then the registers, dense or
+// sparse. docs/formats.md has the details.
+const (
+	hllMagic      = "HYLL"
+	hllDense      = "\x00\x00\x00\x00"
+	hllSparse     = "\x01\x00\x00\x00"
+	hllStaleCount = "\x00\x00\x00\x00\x00\x00\x00\x80"
+	hllHeaderSize = 16
+
+	hllDenseSize     = numRegisters * 6 / 8
+	hllMaxSparseSize = 3000 // Redis's default hll-sparse-max-bytes
+
+	opZeros     = 0x00 // 00nnnnnn: n+1 unused registers
+	opManyZeros = 0x40 // 01nnnnnn nnnnnnnn: the same, longer
+	opRank      = 0x80 // 1rrrrrnn: n+1 registers of rank r+1
+
+	maxZeros      = 64
+	maxSparseRank = 32
+	maxRankRun    = 4
+)
+
+// appendTo appends Redis's string for r.
+func (r *registers) appendTo(b []byte) []byte {
+	if sparse, ok := r.appendSparse(b); ok {
+		return sparse
+	}
+	b = append(slices.Grow(b, hllHeaderSize+hllDenseSize+2), hllMagic+hllDense+hllStaleCount...)
+	for i := range r {
+		w := r[i]
+		w = w&0x003f003f003f003f | w&0x3f003f003f003f00>>2
+		w = w&0x00000fff00000fff | w&0x0fff00000fff0000>>4
+		w = w&0x0000000000ffffff | w&0x00ffffff00000000>>8
+		b = binary.LittleEndian.AppendUint64(b, w)[:len(b)+6]
+	}
+	return b
+}
+
+func (r *registers) appendSparse(b []byte) ([]byte, bool) {
+	if !r.sparse() {
+		return nil, false
+	}
+	limit := len(b) + hllMaxSparseSize
+	b = append(b, hllMagic+hllSparse+hllStaleCount...)
+	next := uint(0)
+	for m := range r.marks() {
+		if m.rank() > maxSparseRank {
+			return nil, false
+		}
+		b = appendZeros(b, m.index()-next)
+		op := opRank | (m.rank()-1)<<2
+		if last := &b[len(b)-1]; next > 0 && m.index() == next && *last&^3 == op && *last&3 < maxRankRun-1 {
+			*last++
+		} else {
+			b = append(b, op)
+		}
+		next = m.index() + 1
+	}
+	b = appendZeros(b, numRegisters-next)
+	return b, len(b) <= limit
+}
+
+func appendZeros(b []byte, n uint) []byte {
+	switch {
+	case n == 0:
+		return b
+	case n <= maxZeros:
+		return append(b, opZeros|byte(n-1))
+	default:
+		return append(b, opManyZeros|byte((n-1)>>8), byte(n-1))
+	}
+}
+
+// mergeString applies Redis's string s. After an error r is not to be used.
+func (r *registers) mergeString(s string) error {
+	if len(s) < hllHeaderSize || s[:4] != hllMagic {
+		return fmt.Errorf("%w: no HyperLogLog header", ErrDamaged)
+	}
+	switch encoding, body := s[4:8], s[hllHeaderSize:]; encoding {
+	case hllDense:
+		return r.mergeDense(body)
+	case hllSparse:
+		return r.mergeSparse(body)
+	default:
+		return fmt.Errorf("%w: unknown HyperLogLog encoding %x", ErrDamaged, encoding)
+	}
+}
+
+func (r *registers) mergeDense(s string) error {
+	if len(s) != hllDenseSize {
+		return fmt.Errorf("%w: dense HyperLogLog has %d bytes of registers, want %d", ErrDamaged, len(s), hllDenseSize)
+	}
+	var overflow uint64
+	for i := range r {
+		six := s[i*6 : i*6+6]
+		w := uint64(six[0]) | uint64(six[1])<<8 | uint64(six[2])<<16 | uint64(six[3])<<24 | uint64(six[4])<<32 | uint64(six[5])<<40
+		w = w&0x0000000000ffffff | w<<8&0x00ffffff00000000
+		w = w&0x00000fff00000fff | w<<4&0x0fff00000fff0000
+		w = w&0x003f003f003f003f | w<<2&0x3f003f003f003f00
+		overflow |= w + (0x7f-maxRank)*eachByte
+		r[i] = maxBytes(r[i], w)
+	}
+	if overflow&topBits != 0 {
+		return fmt.Errorf("%w: a HyperLogLog register is above %d", ErrDamaged, maxRank)
+	}
+	return nil
+}
+
+func (r *registers) mergeSparse(s string) error {
+	next := uint(0)
+	for ; s != "" && next < numRegisters; s = s[1:] {
+		switch op := s[0]; {
+		case op >= opRank:
+			rank := uint64(op>>2%maxSparseRank + 1)
+			for range op%maxRankRun + 1 {
+				word := &r[next%numRegisters/8]
+				*word = maxBytes(*word, rank<<(next%8*8))
+				next++
+			}
+		case op < opManyZeros:
+			next += uint(op) + 1
+		case len(s) == 1:
+			return fmt.Errorf("%w: sparse HyperLogLog ends within a run", ErrDamaged)
+		default:
+			s = s[1:]
+			next += uint(op-opManyZeros)<<8 + uint(s[0]) + 1
+		}
+	}
+	if s != "" || next != numRegisters {
+		return fmt.Errorf("%w: sparse HyperLogLog does not hold exactly %d registers", ErrDamaged, numRegisters)
+	}
+	return nil
+}

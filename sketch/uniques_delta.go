@@ -1,0 +1,147 @@
+package sketch
+
+import (
+	"iter"
+	"strings"
+)
+
+// What a delta and an item cost beyond their text, with their share of a map.
+const (
+	deltaOverhead = 160
+	itemOverhead  = 48
+	itemMapSize   = 256
+)
+
+const (
+	markSize = 4
+	minMarks = 4
+	maxMarks = 2048 // twice as many take as much room as all registers
+)
+
+// A delta is what one key has gained since a flush. Unlike an HLL it knows its
+// exact size and asks before it grows, which the backlog's bound rests on.
+type delta struct {
+	key string
+
+	// The marks are in one of these two.
+	table []mark // a hash table by register index; 0 is a free slot
+	dense *registers
+	used  int // slots of table
+
+	items     map[string]struct{} // see backlog.keepsItems
+	itemBytes int
+}
+
+func (d *delta) size() int {
+	n := deltaOverhead + len(d.key) + len(d.table)*markSize + d.itemBytes
+	if d.dense != nil {
+		n += numRegisters
+	}
+	return n
+}
+
+// addMark fails if it needs more bytes than reserve grants.
+func (d *delta) addMark(m mark, reserve func(bytes int) bool) bool {
+	if d.dense != nil {
+		if !d.dense.covers(m) {
+			d.dense.raise(m)
+		}
+		return true
+	}
+	if d.table != nil {
+		slot := d.slot(m)
+		if *slot != 0 {
+			*slot = max(*slot, m)
+			return true
+		}
+		if d.used < len(d.table)*7/8 {
+			*slot = m
+			d.used++
+			return true
+		}
+	}
+	return d.grow(reserve) && d.addMark(m, reserve)
+}
+
+// slot returns where m's register is in the table, or belongs.
+func (d *delta) slot(m mark) *mark {
+	for i, step := m.index(), uint(1); ; i, step = i+step, step+1 {
+		if slot := &d.table[i&uint(len(d.table)-1)]; *slot == 0 || slot.index() == m.index() {
+			return slot
+		}
+	}
+}
+
+func (d *delta) grow(reserve func(bytes int) bool) bool {
+	old, n := d.table, max(2*len(d.table), minMarks)
+	if !reserve((n - len(old)) * markSize) {
+		return false
+	}
+	if n > maxMarks {
+		d.table, d.dense = nil, new(registers)
+	} else {
+		d.table = make([]mark, n)
+	}
+	d.used = 0
+	for _, m := range old {
+		if m != 0 {
+			d.addMark(m, nil)
+		}
+	}
+	return true
+}
+
+func (d *delta) addItem(item string, reserve func(bytes int) bool) bool {
+	if _, ok := d.items[item]; ok {
+		return true
+	}
+	size := itemOverhead + len(item)
+	if d.items == nil {
+		size += itemMapSize
+	}
+	if !reserve(size) {
+		return false
+	}
+	if d.items == nil {
+		d.items = make(map[string]struct{})
+	}
+	d.items[strings.Clone(item)] = struct{}{}
+	d.itemBytes += size
+	return true
+}
+
+func (d *delta) merge(other *delta) {
+	always := func(int) bool { return true }
+	for m := range other.marks() {
+		d.addMark(m, always)
+	}
+	for item := range other.items {
+		d.addItem(item, always)
+	}
+}
+
+// marks leaves out the items.
+func (d *delta) marks() iter.Seq[mark] {
+	if d.dense != nil {
+		return d.dense.marks()
+	}
+	return func(yield func(mark) bool) {
+		for _, m := range d.table {
+			if m != 0 && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+func (d *delta) mergeInto(r *registers) {
+	if d.dense != nil {
+		r.merge(d.dense)
+	}
+	for _, m := range d.table {
+		r.raise(m)
+	}
+	for item := range d.items {
+		r.raise(markOf(item))
+	}
+}

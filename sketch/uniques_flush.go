@@ -1,0 +1,220 @@
+package sketch
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// A dialect is how much a server's HyperLogLog has in common with Redis's.
+type dialect int32
+
+const (
+	unknown    dialect = iota
+	ownHash            // miniredis: it needs the items themselves
+	sameHash           // Kvrocks: it takes one stand-in for each register
+	sameString         // Redis, Valkey: it takes the registers as a string
+)
+
+const (
+	commandsPerSend = 256
+	sendTimeout     = 5 * time.Second
+	tempPrefix      = wire.Reserved + "tmp:"
+)
+
+var (
+	// The second item changes nothing if the server hashes as Redis does.
+	dialectScript = wire.NewScript(`
+redis.call('PFADD', KEYS[1], ARGV[1])
+local changed = redis.call('PFADD', KEYS[1], ARGV[2])
+local s = redis.pcall('GET', KEYS[1])
+redis.call('UNLINK', KEYS[1])
+if changed == 1 then return 1 end
+return type(s) == 'string' and s:sub(1, 4) == 'HYLL' and 3 or 2`)
+
+	// ARGV: TTL, items.
+	addScript = wire.NewScript(`
+redis.call('PFADD', KEYS[1], unpack(ARGV, 2))
+return ARGV[1] == '0' and 0 or redis.call('PEXPIRE', KEYS[1], ARGV[1])`)
+
+	// KEYS: destination, temporary key. ARGV: TTL, HyperLogLog. A proxy routes a
+	// script by its first key, so both keys are on one server.
+	mergeScript = wire.NewScript(`
+if not redis.call('SET', KEYS[1], ARGV[2], 'NX') then
+  redis.call('SET', KEYS[2], ARGV[2], 'PX', 60000)
+  local merged = redis.pcall('PFMERGE', KEYS[1], KEYS[2])
+  redis.call('UNLINK', KEYS[2])
+  if merged.err then return merged end
+end
+return ARGV[1] == '0' and 0 or redis.call('PEXPIRE', KEYS[1], ARGV[1])`)
+)
+
+func (u *Uniques) learnDialect(ctx context.Context) error {
+	if dialect(u.backlog.dialect.Load()) != unknown {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	cmd := dialectScript.Cmd(1, tempPrefix+u.prefix, standInItem(newMark(0, 20)), standInItem(newMark(0, 1)))
+	if err := u.redis.Write(ctx, cmd); err != nil {
+		return err
+	}
+	d, err := cmd.Int()
+	u.backlog.dialect.Store(int32(d))
+	return err
+}
+
+func standInItem(m mark) string {
+	var item [8]byte
+	binary.LittleEndian.PutUint64(item[:], m.standIn())
+	return string(item[:])
+}
+
+func (u *Uniques) flush(ctx context.Context) error {
+	if err := u.flushing.take(ctx); err != nil {
+		return err
+	}
+	defer u.flushing.release()
+	err := u.flushOnce(ctx)
+	// One broken connection should not cost Close its items.
+	if errors.Is(err, ErrOutcomeUnknown) && !wire.Abandoned(err) {
+		err = u.flushOnce(ctx)
+	}
+	return err
+}
+
+func (u *Uniques) flushOnce(ctx context.Context) error {
+	deltas := u.backlog.seal()
+	if len(deltas) == 0 {
+		return nil
+	}
+	if err := u.learnDialect(ctx); err != nil {
+		return err
+	}
+	s := sender{Uniques: u, failed: map[*delta]bool{}}
+	for _, d := range deltas {
+		for cmd := range u.commands(d) {
+			s.cmds, s.owners = append(s.cmds, cmd), append(s.owners, d)
+			if len(s.cmds) == commandsPerSend && !s.send(ctx) {
+				return s.err
+			}
+		}
+		s.queued = append(s.queued, d)
+	}
+	s.send(ctx)
+	return s.err
+}
+
+// A sender takes one flush to Redis in parts.
+type sender struct {
+	*Uniques
+	cmds   []redis.Cmder
+	owners []*delta // of each command
+	queued []*delta // those with no command still to come
+	failed map[*delta]bool
+	err    error // the first
+}
+
+// send reports whether it is worth going on. One bad key, or one node of a
+// Cluster that is down, must not hold up the other keys.
+func (s *sender) send(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	if err := s.redis.Write(ctx, s.cmds...); wire.Abandoned(err) {
+		s.err = err
+		return false
+	}
+	answered := false
+	for i, cmd := range s.cmds {
+		err := cmd.Err()
+		answered = answered || err == nil || wire.Refused(err)
+		if err == nil {
+			continue
+		}
+		s.failed[s.owners[i]] = true
+		if s.err == nil {
+			s.err = fmt.Errorf("sketch: flushing %q: %w", s.prefix+s.owners[i].key, err)
+		}
+	}
+	for _, d := range s.queued {
+		if !s.failed[d] {
+			s.release(d)
+		}
+	}
+	s.cmds, s.owners, s.queued = s.cmds[:0], s.owners[:0], s.queued[:0]
+	return answered
+}
+
+func (u *Uniques) release(d *delta) {
+	if dialect(u.backlog.dialect.Load()) == ownHash {
+		// Items that had to be reduced to marks mean nothing to this server.
+		for range d.marks() {
+			u.backlog.dropped.Add(1)
+		}
+	}
+	u.backlog.release(d)
+}
+
+// commands yields what takes d to Redis. Each is safe to repeat.
+func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
+	return func(yield func(*redis.Cmd) bool) {
+		key, limit := u.prefix+d.key, u.redis.MaxElements()
+		speaks := dialect(u.backlog.dialect.Load())
+		// PFMERGE reads all registers, so PFADD is cheaper for a few.
+		if speaks == sameString && (d.dense != nil || d.used+len(d.items) > limit) {
+			if temp, ok := tempKeyBeside(key); ok {
+				var r registers
+				d.mergeInto(&r)
+				yield(mergeScript.Cmd(2, key, temp, u.ttl, r.appendTo(nil)))
+				return
+			}
+		}
+		args := append(make([]any, 0, 2+min(limit, d.used+len(d.items))), key, u.ttl)
+		for item := range d.elements(speaks) {
+			if args = append(args, item); len(args) == 2+limit {
+				if !yield(addScript.Cmd(1, args...)) {
+					return
+				}
+				args = args[:2]
+			}
+		}
+		if len(args) > 2 {
+			yield(addScript.Cmd(1, args...))
+		}
+	}
+}
+
+// elements yields what PFADD needs to apply d.
+func (d *delta) elements(speaks dialect) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for item := range d.items {
+			if !yield(item) {
+				return
+			}
+		}
+		for m := range d.marks() {
+			if speaks == ownHash || !yield(standInItem(m)) {
+				return
+			}
+		}
+	}
+}
+
+// tempKeyBeside returns a key in the same Cluster slot. No hash tag stands for a
+// key that has a closing brace and no tag of its own.
+func tempKeyBeside(key string) (string, bool) {
+	_, afterBrace, _ := strings.Cut(key, "{")
+	tag, _, closed := strings.Cut(afterBrace, "}")
+	if !closed || tag == "" {
+		tag = key
+	}
+	return tempPrefix + "{" + tag + "}", !strings.Contains(tag, "}")
+}
