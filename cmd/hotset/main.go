@@ -12,11 +12,14 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 type cli struct {
-	Sim  simCmd  `cmd:"" help:"Compare eviction policies and sizes on a trace."`
-	Tune tuneCmd `cmd:"" help:"Recommend a policy and a size for a trace."`
+	Demo   demoCmd   `cmd:"" help:"Run a generated workload through L1, Redis and a slow origin."`
+	Replay replayCmd `cmd:"" help:"Run a trace through L1, Redis and a slow origin."`
+	Sim    simCmd    `cmd:"" help:"Compare eviction policies and sizes on a trace."`
+	Tune   tuneCmd   `cmd:"" help:"Recommend a policy and a size for a trace."`
 }
 
 // streams are a command's standard input, output and error.
@@ -32,6 +35,7 @@ const (
 )
 
 func main() {
+	logging.Disable() // go-redis would repeat errors that the commands report
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C does not wait for the cleanup
 	os.Exit(run(ctx, os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/tiered"
+)
+
+// keyTTL bounds the life of cache keys that a killed run leaves behind.
+const keyTTL = time.Hour
+
+// redisFlags say which server is L2.
+type redisFlags struct {
+	Redis *string `placeholder:"URL" help:"A server or cluster node, such as redis://localhost:6379. The run keeps to a name of its own, and removes its keys afterwards. The default is an embedded miniredis."`
+	Sync  string  `enum:"tracking,expiry" default:"tracking" help:"How L1 follows the server given by --redis: tracking, or expiry for one without CLIENT TRACKING."`
+}
+
+// A backend is the L2 of one run.
+type backend struct {
+	Address  string `json:"address,omitempty"` // without credentials
+	Embedded bool   `json:"embedded"`
+	Cluster  bool   `json:"cluster"`
+	Name     string `json:"name"` // part of every key that the run writes
+	Tracking bool   `json:"tracking"`
+
+	// newClient returns a client with connections of its own, as another instance would have.
+	newClient func() redis.UniversalClient
+}
+
+func (b *backend) sync() tiered.Sync {
+	if b.Tracking {
+		return tiered.SyncTracking
+	}
+	return tiered.SyncExpiry
+}
+
+func (b *backend) String() string {
+	switch {
+	case b.Embedded:
+		return "an embedded miniredis, far slower than Redis (--redis URL uses a real server)"
+	case b.Cluster:
+		return "the cluster at " + b.Address + ", under the name " + b.Name
+	}
+	return b.Address + ", under the name " + b.Name
+}
+
+// with runs work on the chosen backend and leaves nothing behind, however work ends.
+func (f *redisFlags) with(ctx context.Context, command string, work func(*backend) error) error {
+	b := &backend{Name: "hotset-" + command + "-" + strings.ToLower(rand.Text()[:12])}
+	if f.Redis == nil {
+		mini, err := miniredis.Run()
+		if err != nil {
+			return err
+		}
+		defer mini.Close()
+		b.Embedded = true
+		b.newClient = func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: mini.Addr()}) }
+		return work(b)
+	}
+
+	b.Tracking = f.Sync == "tracking"
+	if err := b.connect(ctx, *f.Redis); err != nil {
+		return err
+	}
+	err := work(b)
+	if failed := b.removeKeys(context.WithoutCancel(ctx)); failed != nil {
+		err = errors.Join(err, fmt.Errorf("keys matching %s may be left on %s: %w", b.pattern(), b.Address, failed))
+	}
+	return err
+}
+
+func parseRedisURL(text string) (*redis.Options, error) {
+	// The parsers' errors quote parts of the URL. If a password has an unescaped character, they
+	// take its pieces for a port, a path or a query, so none of their errors is passed on.
+	opts, err := redis.ParseURL(text)
+	if u, _ := url.Parse(text); err != nil || u.Host == "" && u.Path == "" || strings.Contains(u.Fragment, "@") {
+		return nil, errors.New("--redis takes a URL such as redis://user:password@host:6379/0 (rediss for TLS, unix for a socket), " +
+			"with go-redis's options as its query and any # / ? % in the password percent-encoded")
+	}
+	return opts, nil
+}
+
+// connect makes sure that the server answers and will let the run remove its keys.
+func (b *backend) connect(ctx context.Context, rawURL string) error {
+	opts, err := parseRedisURL(rawURL)
+	if err != nil {
+		return err
+	}
+	b.Address = opts.Addr
+	b.newClient = func() redis.UniversalClient { return redis.NewClient(new(*opts)) }
+
+	probe := b.newClient()
+	defer probe.Close()
+	if err := probe.Ping(ctx).Err(); err != nil {
+		return fmt.Errorf("cannot use Redis at %s: %w", b.Address, err)
+	}
+	if b.Cluster = probe.ClusterSlots(ctx).Err() == nil; b.Cluster {
+		clusterOpts, err := redis.ParseClusterURL(rawURL)
+		if err != nil {
+			return fmt.Errorf("%s is a cluster node, and --redis has options that a cluster client lacks", b.Address)
+		}
+		b.newClient = func() redis.UniversalClient { return redis.NewClusterClient(new(*clusterOpts)) }
+	}
+	return b.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+		err := errors.Join(master.Scan(ctx, 0, b.pattern(), 1).Err(), master.Unlink(ctx, b.Name).Err())
+		if _, moved := redis.IsMovedError(err); err != nil && !moved {
+			return fmt.Errorf("%s would not let the run remove its keys: %w", b.Address, err)
+		}
+		return nil
+	})
+}
+
+func (b *backend) eachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error {
+	client := b.newClient()
+	defer client.Close()
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		return cluster.ForEachMaster(ctx, fn)
+	}
+	return fn(ctx, client.(*redis.Client))
+}
+
+// pattern also matches the keys of records, which have a prefix before the name.
+func (b *backend) pattern() string { return "*" + b.Name + "*" }
+
+func (b *backend) removeKeys(ctx context.Context) error {
+	const perScan, perPipeline = 1000, 100
+	return b.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+		for cursor := uint64(0); ; {
+			keys, next, err := master.Scan(ctx, cursor, b.pattern(), perScan).Result()
+			if err != nil {
+				return err
+			}
+			for chunk := range slices.Chunk(keys, perPipeline) {
+				pipe := master.Pipeline()
+				for _, key := range chunk {
+					pipe.Unlink(ctx, key) // one by one, since they span a cluster's slots
+				}
+				if _, err := pipe.Exec(ctx); err != nil {
+					return err
+				}
+			}
+			if cursor = next; cursor == 0 {
+				return nil
+			}
+		}
+	})
+}
