@@ -16,7 +16,7 @@ each = @for module in $(1); do echo "$$module: $(2)"; (cd $$module && $(2)) || e
 
 export PATH := $(PATH):$(TOOLS)
 
-.PHONY: test test-compat test-nested test-386 test-install lint vet cross ci
+.PHONY: test test-compat test-nested test-386 test-install chaos mutants lint vet cross ci
 .NOTPARALLEL:
 
 test:
@@ -37,6 +37,14 @@ test-386:
 test-install:
 	@scripts/need redis-server
 	go test -count=1 -tags install -v ./internal/checks -run Install
+
+chaos:
+	@scripts/need redis-server
+	HOTSET_CHAOS=$(or $(DURATION),10m) go test -count=1 -run TestChaos -v -timeout 0 ./tiered
+
+mutants:
+	@scripts/need redis-server
+	go test -count=1 -tags mutants -run TestChaosCatches -v ./tiered
 
 lint:
 	@scripts/need $(GOLANGCI)
