@@ -87,10 +87,5 @@ func loadHitRatioTrace(name string) (*trace.Trace, error) {
 		}
 		return trace.Load(src)
 	}
-	r, err := trace.Open(name, trace.Options{Format: trace.Format(os.Getenv("HOTSET_FORMAT")), KeyColumn: os.Getenv("HOTSET_KEY_COLUMN")})
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	return trace.Load(r)
+	return trace.LoadFile(name, trace.Options{Format: trace.Format(os.Getenv("HOTSET_FORMAT")), KeyColumn: os.Getenv("HOTSET_KEY_COLUMN")})
 }

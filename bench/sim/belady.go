@@ -78,6 +78,8 @@ func (b *belady) drop(position int) {
 func (*belady) remove(uint32)                {}
 func (*belady) expire(uint32, time.Duration) {}
 
+func (*belady) left(uint32) (time.Duration, bool) { return 0, false }
+
 // positions is a set of numbers as levels of bits. Each bit above the first level
 // says whether a word of the level below has any set; the top level is one word.
 type positions [][]uint64

@@ -38,6 +38,16 @@ func (e *expiring) expire(key uint32, ttl time.Duration) {
 	}
 }
 
+func (e *expiring) left(key uint32) (time.Duration, bool) {
+	if e.sweep(); !e.has(key) {
+		return 0, false
+	}
+	if d := &e.due; d.place != nil && d.place[key] > 0 {
+		return d.heap[d.place[key]-1].when - e.at.now, true
+	}
+	return 0, true
+}
+
 func (e *expiring) sweep() {
 	for len(e.due.heap) > 0 && e.due.heap[0].when <= e.at.now {
 		// An evicted key keeps its deadline, which must not end its ghost.

@@ -54,11 +54,8 @@ func TestReferencesMatchIndependentModels(t *testing.T) {
 
 func loadFile(tb testing.TB, path string) *trace.Trace {
 	tb.Helper()
-	r, err := trace.Open(path, trace.Options{})
+	tr, err := trace.LoadFile(path, trace.Options{})
 	require.NoError(tb, err)
-	tr, err := trace.Load(r)
-	require.NoError(tb, err)
-	require.NoError(tb, r.Close())
 	return tr
 }
 

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ type cache interface {
 	set(key, cost uint32, ttl time.Duration) error
 	remove(key uint32)
 	expire(key uint32, ttl time.Duration)
+	// left returns the time that a present key has left. It is not a use.
+	left(key uint32) (ttl time.Duration, present bool)
 }
 
 // cursor is the request being replayed.
@@ -91,7 +94,9 @@ func (r *run) replay(batch []trace.Request) error {
 		case trace.Delete:
 			r.cache.remove(key)
 		case trace.Expire:
-			r.cache.expire(key, r.lifetime(req))
+			if left, _ := r.cache.left(key); left == 0 || !req.KeepTTL {
+				r.cache.expire(key, cmp.Or(req.TTL, r.ttl))
+			}
 		}
 		if err != nil {
 			return err
@@ -112,20 +117,19 @@ func (r *run) store(key uint32, req *trace.Request) error {
 		r.cache.remove(key)
 		return nil
 	}
-	err := r.cache.set(key, cost, r.lifetime(req))
+	ttl := cmp.Or(req.TTL, r.ttl)
+	if req.KeepTTL {
+		if left, present := r.cache.left(key); present {
+			ttl = left
+		}
+	}
+	err := r.cache.set(key, cost, ttl)
 	if err != nil && errors.Is(err, engine.ErrNoRoom) {
 		r.refused++
 		r.cache.remove(key)
 		return nil
 	}
 	return err
-}
-
-func (r *run) lifetime(req *trace.Request) time.Duration {
-	if req.TTL == 0 {
-		return r.ttl
-	}
-	return req.TTL
 }
 
 func (e *experiment) result(p Policy, r *run) Result {
@@ -194,6 +198,8 @@ func (c engineCache) set(key, cost uint32, ttl time.Duration) error {
 }
 
 func (c engineCache) remove(key uint32) { c.Delete(key) }
+
+func (c engineCache) left(key uint32) (time.Duration, bool) { return c.TTL(key) }
 
 func (c engineCache) expire(key uint32, ttl time.Duration) {
 	if ttl == 0 {

@@ -102,6 +102,26 @@ func TestExpireAndPersistChangeAPresentKey(t *testing.T) {
 	assert.Equal(t, []int64{1, 1, 1, 1, 1, 1}, hits(t, tr, everyKind, sim.Entries(9), sim.Conditions{}))
 }
 
+func TestAWriteInPlaceKeepsTheKeysExpiry(t *testing.T) {
+	for commands, want := range map[string]int64{
+		"0 incr a; 0 expire a 10; 5 incr a; 9 get a; 10 get a":              1,
+		"0 setex a 10 v; 5 set a w keepttl; 9 get a; 10 get a":              1,
+		"0 set a v nx ex 10; 5 set a v nx ex 10; 9 get a; 10 get a":         1,
+		"0 incr a; 0 expire a 10 nx; 5 expire a 10 nx; 9 get a; 10 get a":   1,
+		"0 setex a 10 v; 5 set a w; 9 get a; 10 get a":                      2,
+		"0 setex a 1 v; 0 persist a; 5 append a w; 9 get a; 10 get a":       2,
+		"0 set a v nx ex 5; 6 set a v nx ex 5; 9 get a; 10 get a; 11 get a": 2,
+	} {
+		var text strings.Builder
+		for command := range strings.SplitSeq(commands, "; ") {
+			seconds, words, _ := strings.Cut(command, " ")
+			text.WriteString(seconds + ` [0 c] "` + strings.ReplaceAll(words, " ", `" "`) + "\"\n")
+		}
+		got := hits(t, loadText(t, text.String()), everyKind, sim.Entries(9), sim.Conditions{})
+		assert.Equal(t, []int64{want, want, want, want, want, want}, got, commands)
+	}
+}
+
 func TestARateGivesATraceAClock(t *testing.T) {
 	tr := generated(t, trace.Workload{Pattern: trace.Loop, Keys: 1, Requests: 100})
 	got := hits(t, tr, everyKind, sim.Entries(1), sim.Conditions{Rate: 2, TTL: 5 * time.Second})

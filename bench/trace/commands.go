@@ -24,11 +24,11 @@ var redisCommands = func() map[string]effect {
 		zcard zcount zlexcount zrange zrangebylex zrangebyscore zrank zrevrange zrevrangebylex zrevrangebyscore
 		zrevrank zscore zmscore zrandmember zscan geodist geohash geopos geosearch georadius georadius_ro
 		georadiusbymember georadiusbymember_ro xlen xrange xrevrange json.get bf.exists bf.mexists`)
-	add(firstKey(Set), `setnx setrange setbit bitfield append incr incrby incrbyfloat decr decrby restore
+	add(update, `setnx setrange setbit bitfield append incr incrby incrbyfloat decr decrby
 		hset hsetnx hsetex hmset hdel hgetdel hincrby hincrbyfloat lpush lpushx rpush rpushx lpop rpop lset linsert lrem ltrim
 		sadd srem spop zadd zincrby zrem zpopmin zpopmax zremrangebylex zremrangebyrank zremrangebyscore
-		sinterstore sunionstore sdiffstore zinterstore zunionstore zdiffstore zrangestore
 		pfadd pfmerge geoadd xadd xdel xtrim json.set bf.add bf.madd`)
+	add(firstKey(Set), "restore sinterstore sunionstore sdiffstore zinterstore zunionstore zdiffstore zrangestore")
 	add(firstKey(Get, Set), "getset")
 	add(firstKey(Get, Delete), "getdel")
 	add(firstKey(Expire), "persist")
@@ -57,6 +57,19 @@ func firstKey(ops ...Op) effect {
 	}
 }
 
+// update is a write that changes a value in place.
+func update(m *monitor, args [][]byte) {
+	m.emit(Set, 0, args[0])
+	m.keepTTL()
+}
+
+// keepTTL marks the current line's last request, if it has one.
+func (m *monitor) keepTTL() {
+	if n := len(m.queue); n > 0 {
+		m.queue[n-1].KeepTTL = m.queue[n-1].Op == Set || m.queue[n-1].Op == Expire
+	}
+}
+
 func everyKey(op Op, step int) effect {
 	return func(m *monitor, args [][]byte) {
 		for i := 0; i < len(args); i += step {
@@ -82,16 +95,22 @@ func timed(op Op, unit string) effect {
 		if len(args) > 1 {
 			m.emitTimed(op, args[0], unit, args[1])
 		}
+		if op == Expire && len(args) > 2 && strings.EqualFold(string(args[2]), "nx") {
+			m.keepTTL()
+		}
 	}
 }
 
 func set(m *monitor, args [][]byte) {
 	var unit string
 	var amount []byte
+	keep := false
 	for i := 2; i < len(args); i++ {
 		switch option := strings.ToLower(string(args[i])); option {
 		case "get":
 			m.emit(Get, 0, args[0])
+		case "keepttl", "nx":
+			keep = true
 		case "ifeq", "ifne", "ifdeq", "ifdne":
 			i++
 		case "ex", "px", "exat", "pxat":
@@ -102,9 +121,12 @@ func set(m *monitor, args [][]byte) {
 	}
 	if unit == "" {
 		m.emit(Set, 0, args[0])
-		return
+	} else {
+		m.emitTimed(Set, args[0], unit, amount)
 	}
-	m.emitTimed(Set, args[0], unit, amount)
+	if keep {
+		m.keepTTL()
+	}
 }
 
 func getex(m *monitor, args [][]byte) {

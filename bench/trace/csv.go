@@ -2,12 +2,12 @@ package trace
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -18,12 +18,16 @@ import (
 // csvParser reads the rows of a table whose layout is known.
 type csvParser struct {
 	layout
-	in *csv.Reader
+	in    *csv.Reader
+	bound boundedRows
 	// The columns' indexes; -1 for one that is not read.
 	key, size, time, op, ttl int
+	// keySize is a column that adds to the size.
+	keySize int
 	// unit is that of a numeric time; 0 until the first one settles it.
 	unit       time.Duration
 	dateLayout int
+	slashed    slashedDates
 	clock      timeline
 	// lastLine is where the latest row began, not counting the title's lines.
 	lastLine int
@@ -32,7 +36,7 @@ type csvParser struct {
 }
 
 func newCSVParser(in *bufio.Reader, head []byte, opts Options, info *Info) (parser, error) {
-	p := &csvParser{layout: findLayout(head, opts), unit: opts.TimeUnit}
+	p := &csvParser{layout: findLayout(head, opts), keySize: -1, unit: opts.TimeUnit}
 	if len(p.data) == 0 && len(head) < headSize {
 		return nil, errEmpty
 	}
@@ -53,21 +57,20 @@ func newCSVParser(in *bufio.Reader, head []byte, opts Options, info *Info) (pars
 		p.unit = unitOfName(normalize(p.header.fields[p.time]))
 	}
 	info.Layout, info.Sizes, info.Times = p.describe(), p.size >= 0, p.time >= 0
-	p.data = nil
-	if _, err := in.Discard(p.header.offset); err != nil {
-		return nil, err
-	}
-	p.in = newCSVReader(&boundedLines{in: in}, p.separator)
+	return p.next, p.start(in)
+}
+
+// start skips the title.
+func (p *csvParser) start(in *bufio.Reader) error {
+	p.data, p.bound.in = nil, in
+	p.in = newCSVReader(&p.bound, p.separator)
 	p.in.ReuseRecord = true
-	return p.next, nil
+	_, err := in.Discard(p.header.offset)
+	return err
 }
 
 func (p *csvParser) hasOp(r row) bool {
-	if p.op >= len(r.fields) {
-		return false
-	}
-	_, ok := parseOp(strings.ToLower(r.fields[p.op]))
-	return ok
+	return p.op < len(r.fields) && new(Request).setOp(r.fields[p.op])
 }
 
 func (p *csvParser) describe() string {
@@ -91,6 +94,7 @@ func (p *csvParser) next() (Request, error) {
 			return Request{}, p.readError(err)
 		}
 		p.lastLine, _ = p.in.FieldPos(0)
+		p.bound.length = 0
 		filled := trimFields(fields)
 		// Files that were joined repeat their header.
 		if len(filled) == 0 || slices.EqualFunc(filled, p.header.fields, strings.EqualFold) {
@@ -138,16 +142,20 @@ func (p *csvParser) request(fields []string) (req Request, err error) {
 		return req, errors.New("byte 0x00 is not text")
 	}
 	req.Key = xxhash.Sum64String(key)
-	if p.op >= 0 {
-		var ok bool
-		if req.Op, ok = parseOp(strings.ToLower(fields[p.op])); !ok {
-			return req, unusable("Options.OpColumn", fmt.Errorf("%s is not an operation such as get, set or delete", quote(fields[p.op])))
-		}
+	if p.op >= 0 && !req.setOp(fields[p.op]) {
+		return req, unusable("Options.OpColumn", fmt.Errorf("%s is not an operation such as get, set or delete", quote(fields[p.op])))
 	}
 	if p.size >= 0 && (req.Op != Delete || fields[p.size] != "") {
 		if req.Size, err = parseWhole(fields[p.size], "bytes"); err != nil {
 			return req, unusable("Options.SizeColumn", err)
 		}
+	}
+	if p.keySize >= 0 {
+		size, err := parseWhole(fields[p.keySize], "bytes")
+		if err != nil {
+			return req, err
+		}
+		req.Size += min(size, math.MaxUint32-req.Size)
 	}
 	// Redis gives -1 as the TTL of a key that has none.
 	if p.ttl >= 0 && fields[p.ttl] != "" && fields[p.ttl] != "-1" {
@@ -169,19 +177,17 @@ func unusable(option string, err error) error {
 	return fmt.Errorf("%w; to do without this column, set %s to none", err, option)
 }
 
-// boundedLines fails on a line longer than maxLine, which encoding/csv would
-// gather in memory.
-type boundedLines struct {
-	in     io.Reader
+// boundedRows fails on a row longer than maxLine. After a quote that is never
+// closed, encoding/csv would gather the rest of the file in memory.
+type boundedRows struct {
+	in io.Reader
+	// length counts the bytes since the parser last ended a row.
 	length int
 }
 
-func (b *boundedLines) Read(p []byte) (int, error) {
+func (b *boundedRows) Read(p []byte) (int, error) {
 	n, err := b.in.Read(p)
-	if b.length += n; bytes.IndexByte(p[:n], '\n') >= 0 {
-		b.length = 0
-	}
-	if b.length > maxLine {
+	if b.length += n; b.length > maxLine {
 		return 0, errLongLine
 	}
 	return n, err

@@ -45,6 +45,9 @@ func TestACSVAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 		"row numbers":             "id,time,key,size\n1,10,a,100\n2,11.5,b,2000\n3,12,a,100\n",
 		"one name for the key":    swap("key", "user_id"),
 		"dates":                   swap("10,", "2025-03-15 10:00:00,", "11.5", "2025-03-15T11:00:01.5+01:00", "12,", "2025-03-15T10:00:02Z,"),
+		"day first":               swap("10,", "31/01/2025 23:59:59,", "11.5", "01/02/2025 00:00:00.5", "12,", "01/02/2025 00:00:01,"),
+		"month first":             swap("10,", "1/31/2025 11:59:59 PM,", "11.5", "2/1/2025 12:00:00.5 AM", "12,", "2/1/2025 12:00:01 AM,"),
+		"one day, either way":     swap("10,", "01/02/2025 10:00,", "11.5", "01/02/2025 10:00:01.5", "12,", "01/02/2025 10:00:02,"),
 		"Unix milliseconds":       swap("10,", "1700000000000,", "11.5", "1700000001500", "12,", "1700000002000,"),
 		"milliseconds, by header": swap("time", "time_ms", "10,", "0,", "11.5", "1500", "12,", "2000,"),
 	} {
@@ -53,6 +56,41 @@ func TestACSVAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 			assert.Equal(t, want, got, name)
 		}
 	}
+}
+
+func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
+	const clean = "7,a,1,10,3,get,0\n8,b,3,20,3,set,60\n9,b,3,1,3,incr,0\n"
+	want := []trace.Request{
+		{Key: key("a"), Size: 11},
+		{Key: key("b"), Size: 23, Op: trace.Set, Time: time.Second, TTL: time.Minute},
+		{Key: key("b"), Size: 4, Op: trace.Set, Time: 2 * time.Second, KeepTTL: true},
+	}
+	swap := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(clean) }
+	for name, content := range map[string]string{
+		"clean":               clean,
+		"semicolons":          swap(",", ";"),
+		"tabs":                swap(",", "\t"),
+		"spaces":              swap(",", ", "),
+		"quotes":              `"` + strings.TrimSuffix(swap(",", `","`, "\n", "\"\n\""), `"`),
+		"trailing separators": swap("\n", ",\n"),
+		"empty rows":          swap("60\n", "60\n,,,,,,\n"),
+		"letter case":         swap("get", "GET", "set", " Set "),
+		"title":               "Cluster 52,,,,,,\n\n" + clean,
+		"header":              "Timestamp,Key,Key size,Value size,Client,Operation,TTL\n" + clean,
+	} {
+		for _, format := range []trace.Format{trace.Auto, trace.Twitter} {
+			got, info, err := read(content, trace.Options{Format: format})
+			require.NoError(t, err, name)
+			assert.Equal(t, want, got, name)
+			assert.Equal(t, trace.Twitter, info.Format, name)
+		}
+	}
+	_, _, err := read("Title\n"+swap(",", ";")+"9;b;x;1;3;get;0\n", trace.Options{})
+	require.ErrorContains(t, err, "line 5")
+
+	got, _, err := read("time,key,shard,size,client,op,ttl\n"+clean, trace.Options{})
+	require.NoError(t, err)
+	assert.EqualValues(t, 10, got[0].Size, "a header with other names outranks the likeness")
 }
 
 func TestCSVColumnsCanBeChosen(t *testing.T) {
@@ -123,7 +161,8 @@ func TestADoubtfulCSVIsRefusedWithItsLine(t *testing.T) {
 		"key;size\na;1.000\n":                       `line 2: "1.000"`,
 		"key,size\na,1\nb,2\nTotal,3\n":             `line 4: .*total`,
 		"key,op\na,get\nb,purge\n":                  `line 3: "purge"`,
-		"time,key\n01/02/2025 10:00,a\n":            `line 2: .*Options.TimeColumn to none`,
+		"time,key\n01/02/2025,a\n02/02/2025,a\n":    `line 3: .*day or the month.*Options.TimeColumn to none`,
+		"time,key\n13/02/2025,a\n02/14/2025,a\n":    `line 3: the time "02/14/2025"`,
 		"time,key\nNaN,a\n":                         `line 2: the time "NaN"`,
 		"time,key\n1.7E+09,a\n":                     `line 2: the time "1.7E\+09"`,
 		"time,key\n45731.41669,a\n":                 `line 2: .*Options.TimeUnit`,

@@ -1,6 +1,7 @@
 package trace
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -52,6 +53,13 @@ func (p *csvParser) parseTime(text string) (time.Duration, error) {
 		}
 		return p.clock.at(n * p.unit.Seconds())
 	}
+	if slash := strings.IndexByte(text, '/'); slash > 0 && slash <= 2 && !strings.Contains(text, "-") {
+		seconds, err := p.slashed.elapsed(text)
+		if err != nil {
+			return 0, err
+		}
+		return p.clock.at(seconds)
+	}
 	// A failed parse is slow, so the layout that fitted last goes first.
 	for range dateLayouts {
 		if t, err := time.Parse(dateLayouts[p.dateLayout], text); err == nil {
@@ -59,7 +67,48 @@ func (p *csvParser) parseTime(text string) (time.Duration, error) {
 		}
 		p.dateLayout = (p.dateLayout + 1) % len(dateLayouts)
 	}
-	return 0, fmt.Errorf("the time %s is neither a number with all its digits nor a date such as 2025-03-15 14:30:00", quote(text))
+	return 0, errNoTime(text)
+}
+
+func errNoTime(text string) error {
+	return fmt.Errorf("the time %s is neither a number with all its digits nor a date such as 2025-03-15 14:30:00", quote(text))
+}
+
+// slashedDates reads dates such as 01/02/2025 both ways, day first and month
+// first, until one way fails. Only the time since the first date matters, so it
+// need not choose while the two agree on that.
+type slashedDates [2]struct {
+	first  time.Time
+	failed bool
+}
+
+func (d *slashedDates) elapsed(text string) (float64, error) {
+	clock := [...]string{"", " 15:04", " 15:04:05"}[min(strings.Count(text, ":"), 2)]
+	if strings.HasSuffix(text, "M") {
+		clock = strings.Replace(clock, "15", "3", 1) + " PM"
+	}
+	var seconds float64
+	found := false
+	for i, date := range [...]string{"2/1/2006", "1/2/2006"} {
+		way := &d[i]
+		if way.failed {
+			continue
+		}
+		t, err := time.Parse(date+clock, text)
+		if way.failed = err != nil; way.failed {
+			continue
+		}
+		way.first = cmp.Or(way.first, t)
+		since := t.Sub(way.first).Seconds()
+		if found && since != seconds {
+			return 0, fmt.Errorf("the date %s may have the day or the month first; save dates as 2025-03-15 14:30:00", quote(text))
+		}
+		seconds, found = since, true
+	}
+	if !found {
+		return 0, errNoTime(text)
+	}
+	return seconds, nil
 }
 
 func (p *csvParser) timeAsNumber(text string) (float64, bool) {

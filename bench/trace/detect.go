@@ -73,28 +73,23 @@ func sniffText(head []byte, name string) (Format, error) {
 	if len(lines) == 0 {
 		return Lines, nil
 	}
-	// A majority decides, so that a damaged line is reported by its format's parser.
-	most := func(is func([]byte) bool) bool {
-		n := 0
-		for _, line := range lines {
-			if is(line) {
-				n++
-			}
-		}
-		return 2*n > len(lines)
-	}
 	switch {
-	case most(isMonitorLine):
+	case most(lines, isMonitorLine):
 		return Monitor, nil
-	case most(isTwitterLine):
+	case most(lines, isTwitterLine) && isTwitterLine(lines[0]):
 		return Twitter, nil
-	case most(isARCLine) && (numberedInOrder(lines) || strings.Contains(strings.ToLower(filepath.Base(name)), ".lis")):
+	case most(lines, isARCLine) && (numberedInOrder(lines) || strings.Contains(strings.ToLower(filepath.Base(name)), ".lis")):
 		return ARC, nil
 	case bytes.HasPrefix(lines[0], []byte(`{"`)), bytes.HasPrefix(lines[0], []byte(`[{`)):
 		return "", errors.New("line 1: this looks like JSON; extract a key per line, or set Options.Format to lines if each line is a key")
 	case bytes.HasPrefix(lines[0], []byte("<")) && bytes.HasSuffix(lines[0], []byte(">")):
 		return "", errors.New("line 1: this looks like HTML or XML; set Options.Format to lines if each line is a key")
-	case most(func(line []byte) bool { return bytes.ContainsAny(line, separators) }), hasNamedColumns(head):
+	case most(lines, func(line []byte) bool { return bytes.ContainsAny(line, separators) }):
+		if twitterRows(findLayout(head, Options{})) != nil {
+			return Twitter, nil
+		}
+		return CSV, nil
+	case hasNamedColumns(head):
 		return CSV, nil
 	case numbersOnly(lines) && slices.ContainsFunc(lines, isCheckpoint):
 		return LIRS, nil
@@ -103,6 +98,18 @@ func sniffText(head []byte, name string) (Format, error) {
 			quote(lines[0]))
 	}
 	return Lines, nil
+}
+
+// most lets a majority decide, so that a damaged line is reported by its format's
+// parser.
+func most[T any](items []T, is func(T) bool) bool {
+	n := 0
+	for _, item := range items {
+		if is(item) {
+			n++
+		}
+	}
+	return 2*n > len(items)
 }
 
 // wholeLines drops the line that the end of head may have cut.

@@ -31,8 +31,8 @@ const (
 // for a size, a time and a TTL if the trace has them.
 //
 // Its keys are numbered from 0 in order of first appearance, its times are
-// whole milliseconds, and a Get that names no TTL has the one that its key was
-// last given, which is what a fill after a miss would use.
+// whole milliseconds, and a Get or a KeepTTL write that names no TTL has the one
+// that its key was last given, which is what a fill after a miss would use.
 type Trace struct {
 	blocks []block
 	// ttls are the distinct TTLs; requests refer to them by index.
@@ -49,7 +49,8 @@ type block struct {
 	// words hold a request's operation above its key's number.
 	words []uint32
 	// For each request, a varint of its size, of the milliseconds since the one
-	// before, and of its TTL's index. A column of zeros is left out.
+	// before, and of twice its TTL's index plus 1 for KeepTTL. A column of zeros is
+	// left out.
 	sizes, steps, ttls []byte
 }
 
@@ -80,6 +81,16 @@ func Load(src Source) (*Trace, error) {
 	}
 	b.trace.info = src.Info()
 	return b.trace, nil
+}
+
+// LoadFile is [Open] and [Load] in one call.
+func LoadFile(path string, opts Options) (*Trace, error) {
+	r, err := Open(path, opts)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return Load(r)
 }
 
 // fill returns less than the whole batch only at the end of src.
@@ -133,7 +144,11 @@ func (b *builder) add(batch []Request) error {
 		t.duration += step * time.Millisecond
 		steps = binary.AppendUvarint(steps, uint64(step))
 		sizes = binary.AppendUvarint(sizes, uint64(b.size(words[i], req)))
-		ttls = binary.AppendUvarint(ttls, uint64(b.ttl(words[i], req)))
+		ttl := 2 * uint64(b.ttl(words[i], req))
+		if req.KeepTTL {
+			ttl++
+		}
+		ttls = binary.AppendUvarint(ttls, ttl)
 		words[i] |= uint32(req.Op) << keyBits
 	}
 	b.scratch = block{sizes: sizes, steps: steps, ttls: ttls}
@@ -158,7 +173,7 @@ func (b *builder) ttl(key uint32, req Request) uint32 {
 		return 0
 	}
 	last := element(&b.lastTTL, key)
-	if req.Op == Delete || req.Op == Get && req.TTL == 0 {
+	if req.Op == Delete || req.TTL == 0 && (req.Op == Get || req.KeepTTL) {
 		return *last
 	}
 	index, ok := b.ttlIndex[req.TTL]
@@ -224,7 +239,8 @@ func (t *Trace) decode(b *block, batch []Request) {
 	}
 	if b.ttls != nil {
 		for i := range batch {
-			batch[i].TTL = t.ttls[take(&b.ttls)]
+			ttl := take(&b.ttls)
+			batch[i].TTL, batch[i].KeepTTL = t.ttls[ttl/2], ttl%2 == 1
 		}
 	}
 }

@@ -107,7 +107,7 @@ func (r *Reader) newParser(in *bufio.Reader, head []byte) (parser, error) {
 		return oracleParser(&records{in: in}), nil
 	case Twitter:
 		r.info.Sizes, r.info.Times = true, true
-		return twitterParser(newLines(in)), nil
+		return newTwitterParser(in, head)
 	case Cache2k:
 		return cache2kParser(&records{in: in}), nil
 	case Monitor:

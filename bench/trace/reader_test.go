@@ -190,6 +190,22 @@ func TestALineWithoutEndIsRefused(t *testing.T) {
 	}
 }
 
+func TestAQuoteThatNeverClosesIsRefused(t *testing.T) {
+	r, err := trace.NewReader(io.MultiReader(strings.NewReader("key\na\n\"b"), endlessLines{}), trace.Options{})
+	require.NoError(t, err)
+	_, err = drain(r)
+	require.ErrorIs(t, err, trace.ErrTooLarge)
+	assert.ErrorContains(t, err, "line 3")
+}
+
+type endlessLines struct{}
+
+func (endlessLines) Read(p []byte) (int, error) {
+	n, err := endless('x').Read(p)
+	p[0] = '\n'
+	return n, err
+}
+
 func TestAFailedReadIsNeverTheEndOfTheTrace(t *testing.T) {
 	broken := errors.New("disk on fire")
 	for _, content := range []string{"a\nb", manyLines("k%d\n") + "k1", "key,size\n" + manyLines("k%d,1\n")} {

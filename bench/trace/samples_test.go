@@ -26,11 +26,8 @@ func TestPublishedTracesHaveTheirKnownCounts(t *testing.T) {
 		fields := strings.Split(row, "\t")
 		for _, format := range []trace.Format{trace.Auto, trace.Format(fields[1])} {
 			t.Run(fields[0]+"/"+string(format), func(t *testing.T) {
-				r, err := trace.Open(filepath.Join(dir, "formats", fields[0]), trace.Options{Format: format})
+				tr, err := trace.LoadFile(filepath.Join(dir, "formats", fields[0]), trace.Options{Format: format})
 				require.NoError(t, err)
-				tr, err := trace.Load(r)
-				require.NoError(t, err)
-				require.NoError(t, r.Close())
 				assert.Equal(t, fields[2], strconv.Itoa(tr.Len()))
 				assert.Equal(t, fields[3], strconv.Itoa(tr.Distinct()))
 			})

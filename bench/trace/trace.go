@@ -41,6 +41,9 @@ type Request struct {
 	// Size is the entry's size in bytes; 0 if the trace has no sizes.
 	Size uint32
 	Op   Op
+	// KeepTTL marks a Set that leaves a present key's expiry alone, as INCR and
+	// HSET do, and an Expire that applies only to a key without one.
+	KeepTTL bool
 }
 
 // Source is a stream of requests.

@@ -1,8 +1,12 @@
 package trace
 
 import (
+	"bufio"
 	"bytes"
 	"math"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -11,6 +15,9 @@ func twitterParser(l *lines) parser {
 	var clock timeline
 	return func() (Request, error) {
 		line, err := l.next()
+		for err == nil && line[0] == ',' && len(bytes.Trim(line, ", ")) == 0 {
+			line, err = l.next() // a spreadsheet's empty row
+		}
 		if err != nil {
 			return Request{}, err
 		}
@@ -40,9 +47,9 @@ func parseTwitter(line []byte) (req Request, seconds uint64, ok bool) {
 	keySize, okKey := parseUint(tail[0])
 	valueSize, okValue := parseUint(tail[1])
 	ttl, okTTL := parseUint(tail[4])
-	op, okOp := parseOp(string(tail[3]))
-	req = Request{Key: xxhash.Sum64(key), Op: op, Size: uint32(keySize + valueSize)}
-	if op == Set {
+	req = Request{Key: xxhash.Sum64(key), Size: uint32(keySize + valueSize)}
+	okOp := req.setOp(string(tail[3]))
+	if req.Op == Set {
 		req.TTL = lifetime(float64(ttl))
 	}
 	return req, seconds, okTime && okKey && okValue && okTTL && okOp && max(keySize, valueSize) <= math.MaxInt32
@@ -53,15 +60,56 @@ func isTwitterLine(line []byte) bool {
 	return ok
 }
 
-// parseOp knows memcached's operations and the usual words for them.
-func parseOp(word string) (Op, bool) {
+// twitterRows returns a table's rows from the first of Twitter's on, if most are
+// Twitter's and only a title or a header stands above them. A spreadsheet saves
+// the format so, with its own separator and quotes.
+func twitterRows(l layout) []row {
+	is := func(r row) bool { return len(r.fields) == 7 && isTwitterLine([]byte(strings.Join(r.fields, ","))) }
+	first := slices.IndexFunc(l.data, is)
+	if first < 0 || first > maxTitle || !most(l.data, is) || !fitsTwitter(l.header.fields) {
+		return nil
+	}
+	if slices.ContainsFunc(l.data[:first], func(r row) bool { return slices.ContainsFunc(r.fields, isNumber) }) {
+		return nil
+	}
+	return l.data[first:]
+}
+
+// fitsTwitter reports whether a header, if there is one, names Twitter's two sizes.
+func fitsTwitter(header []string) bool {
+	return header == nil || len(header) == 7 && strings.HasPrefix(normalize(header[2]), "key") && strings.HasPrefix(normalize(header[3]), "val")
+}
+
+// newTwitterParser reads the published files line by line, which is faster and
+// allows their unquoted commas, and any other spelling as a CSV.
+func newTwitterParser(in *bufio.Reader, head []byte) (parser, error) {
+	if lines := headLines(head); len(lines) == 0 || isTwitterLine(lines[0]) {
+		return twitterParser(newLines(in)), nil
+	}
+	l := findLayout(head, Options{})
+	rows := twitterRows(l)
+	if rows == nil {
+		return twitterParser(newLines(in)), nil // which names the line that does not fit
+	}
+	l.width, l.header.offset, l.header.line = 7, rows[0].offset, rows[0].line
+	p := &csvParser{layout: l, time: 0, key: 1, keySize: 2, size: 3, op: 5, ttl: 6, unit: time.Second}
+	return p.next, p.start(in)
+}
+
+// setOp knows memcached's operations and the usual words for them, in any case.
+func (r *Request) setOp(word string) bool {
 	switch word {
 	case "get", "gets", "read", "r", "head":
-		return Get, true
-	case "set", "add", "replace", "cas", "append", "prepend", "incr", "decr", "write", "w", "put", "post", "patch", "setex", "insert", "update":
-		return Set, true
+		r.Op = Get
+	case "set", "replace", "cas", "write", "w", "put", "post", "patch", "setex", "insert", "update":
+		r.Op = Set
+	case "add", "append", "prepend", "incr", "decr":
+		r.Op, r.KeepTTL = Set, true
 	case "delete", "del", "remove", "unlink":
-		return Delete, true
+		r.Op = Delete
+	default:
+		plain := strings.ToLower(strings.TrimSpace(word))
+		return plain != word && r.setOp(plain)
 	}
-	return 0, false
+	return true
 }

@@ -35,17 +35,12 @@ func compare(ctx context.Context, tr *trace.Trace, w io.Writer) error {
 
 // load reads the named trace, or generates popular keys mixed with scans.
 func load(args []string) (*trace.Trace, error) {
-	if len(args) == 0 {
-		src, err := trace.Generate(trace.Workload{Pattern: trace.Scan, Keys: 10_000, Requests: 100_000, Period: 4000})
-		if err != nil {
-			return nil, err
-		}
-		return trace.Load(src)
+	if len(args) > 0 {
+		return trace.LoadFile(args[0], trace.Options{})
 	}
-	r, err := trace.Open(args[0], trace.Options{})
+	src, err := trace.Generate(trace.Workload{Pattern: trace.Scan, Keys: 10_000, Requests: 100_000, Period: 4000})
 	if err != nil {
 		return nil, err
 	}
-	defer r.Close()
-	return trace.Load(r)
+	return trace.Load(src)
 }
