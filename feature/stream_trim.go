@@ -96,9 +96,10 @@ func (s *Stream) pending(ctx context.Context, group string, idle time.Duration, 
 
 // streamTrim removes a bounded number of events from before an ID. The first
 // form frees whole nodes only; if it frees none, less than a node is left to go.
+// Kvrocks has only the second.
 var streamTrim = wire.NewScript(`
-local n = redis.call('XTRIM', KEYS[1], 'MINID', '~', ARGV[1], 'LIMIT', ARGV[2])
-if n > 0 then return n end
+local n = redis.pcall('XTRIM', KEYS[1], 'MINID', '~', ARGV[1], 'LIMIT', ARGV[2])
+if type(n) == 'number' and n > 0 then return n end
 return redis.call('XTRIM', KEYS[1], 'MINID', ARGV[1])`)
 
 // streamTrimStep is ten nodes of a stream, which Redis frees in microseconds.
