@@ -62,6 +62,25 @@ func (b *Bloom) MayExistString(item string) bool {
 	return b.table.Load().has(xxhash.Sum64String(item))
 }
 
+// Merge adds all of other's items to b. Both must come from equal options.
+func (b *Bloom) Merge(other *Bloom) error {
+	to, from := b.table.Load(), other.table.Load()
+	if to == nil || from == nil || to.shape != from.shape {
+		return errors.New("sketch: Bloom filters differ in Capacity or ErrorRate, and cannot merge")
+	}
+	for i := range to.bits {
+		to.bits[i].merge(&from.bits[i])
+	}
+	return nil
+}
+
+// Clear forgets all items.
+func (b *Bloom) Clear() {
+	if t := b.table.Load(); t != nil {
+		b.table.CompareAndSwap(t, newTable(t.shape))
+	}
+}
+
 func (t *table) add(hash uint64) {
 	if t == nil {
 		return
@@ -103,6 +122,12 @@ func (b *block) add(p probe) {
 
 func (b *block) has(p probe) bool {
 	return b.lacks(p.pair(0))|b.lacks(p.pair(1))|b.lacks(p.pair(2))|b.lacks(p.pair(3)) == 0
+}
+
+func (b *block) merge(other *block) {
+	for i := range b {
+		atomic.OrUint64(&b[i], atomic.LoadUint64(&other[i]))
+	}
 }
 
 func (b *block) lacks(word uint, mask uint64) uint64 { return mask &^ atomic.LoadUint64(&b[word]) }
