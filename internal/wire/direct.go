@@ -29,7 +29,7 @@ func alone(ctx context.Context, to redis.UniversalClient, write bool, cmd redis.
 		} else if !sent || !answered(err) {
 			err = unanswered(err, sent, write)
 		} else {
-			err = refused(err, cmd.Name(), (&op{cmd: cmd}).key(), write)
+			err = (&op{cmd: cmd}).refused(err, write)
 		}
 		cmd.SetErr(err)
 		return err

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"slices"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,6 +14,7 @@ import (
 
 var (
 	errQueueFull  = unavailable(errors.New("too many commands are waiting"))
+	errSilent     = errors.New("no answer for over a second")
 	errCallerLeft = unavailable(errors.New("the caller left before the command was sent"))
 )
 
@@ -47,15 +47,17 @@ func unanswered(cause error, sent, write bool) error {
 	return unavailable(cause)
 }
 
-// refused sorts an error that the server replied to the named command.
-func refused(reply error, command, key string, write bool) error {
+// refused sorts an error that the server replied to o.
+func (o *op) refused(reply error, write bool) error {
 	switch {
 	case startsWithAny(reply, notNow):
 		return unavailable(reply)
 	case startsWithAny(reply, lostByProxy):
 		return unanswered(reply, true, write)
 	case redis.IsPermissionError(reply):
-		return fmt.Errorf("hotset: the Redis user lacks a right for %s on %q: %w", strings.ToUpper(command), key, reply)
+		return fmt.Errorf("hotset: the Redis user lacks a right for %s on %q: %w", o.name(), o.key(), reply)
+	case o.cmd != nil && redis.HasErrorPrefix(reply, "The user executing the script"): // Redis 7.0 says no more
+		return fmt.Errorf("hotset: the Redis user lacks a right for one of %s on %q: %w", callsOf(o.cmd), o.key(), reply)
 	case redirect(reply):
 		return fmt.Errorf("hotset: the server is part of a Cluster, which needs a redis.ClusterClient: %w", reply)
 	}

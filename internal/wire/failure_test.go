@@ -86,7 +86,10 @@ func TestMissingRightIsNamedAndFailsItsKeyAlone(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
 	s.Do("SET", "mine", "v")
-	c := connect(t, s.Client(s.AddUser("u", "~mine", "+get", "+mget", "+pttl")))
+	c := connect(t, s.Client(s.AddUser("u", "~mine", "+get", "+mget", "+pttl", "+eval", "+evalsha")))
+	for range 2 { // by EVAL, then by EVALSHA
+		require.Regexp(t, "(?i)incrby", c.Write(bg, add.Cmd(1, "mine", 1)))
+	}
 	require.ErrorContains(t, c.Write(bg, incr("mine")), `lacks a right for INCR on "mine"`)
 
 	got, err := fetch(bg, c, "mine", "theirs")
@@ -207,4 +210,16 @@ func TestBreakerFailsFastThroughSilenceAndRecovers(t *testing.T) {
 	eventually(t, "recovery", func() bool { return c.Write(bg, incr("m")) == nil })
 	assert.False(t, c.Stats().BreakerOpen)
 	assert.Equal(t, "1", s.Do("GET", "n").Val())
+}
+
+func TestSilenceAloneOpensTheBreakerButFailsNothingInFlight(t *testing.T) {
+	t.Parallel()
+	_, p, c := proxied(t, func(o *redis.Options) { o.ReadTimeout = time.Hour })
+	p.Silence()
+	result := make(chan error)
+	go func() { result <- c.Write(bg, incr("n")) }()
+	eventually(t, "the breaker", func() bool { return c.Stats().BreakerOpen })
+	p.Heal()
+	require.NoError(t, <-result)
+	require.NoError(t, c.Write(bg, incr("n")))
 }

@@ -36,6 +36,8 @@ type lane struct {
 	flying     int // ops in them
 	lastSent   time.Duration
 	writtenOff time.Duration // pipelines sent up to this time no longer count as in flight
+	stuck      int           // written off, and not yet ended
+	watching   bool          // a timer will call watch
 	breaker    breaker
 }
 
@@ -102,6 +104,10 @@ func (l *lane) hire() *batch {
 	if b.taken > 0 {
 		l.breaker.asked(t)
 	}
+	if !l.watching {
+		l.watching = true
+		time.AfterFunc(minSilence, l.watch)
+	}
 	if extra := l.hire(); extra != nil {
 		go l.drain(extra)
 	}
@@ -131,6 +137,8 @@ func (l *lane) next(b *batch) *batch {
 	if start > l.writtenOff {
 		l.senders--
 		l.flying -= taken
+	} else {
+		l.stuck--
 	}
 	return l.hire()
 }
@@ -171,11 +179,31 @@ func (l *lane) strike(n int, cause error) {
 	if err != nil {
 		ops, l.queue, l.head = l.queue[l.head:], nil, 0
 		// Stuck connections must not hold up new ones once the server is back.
+		l.stuck += l.senders
 		l.senders, l.flying, l.writtenOff = 0, 0, l.lastSent
 	}
 	l.mu.Unlock()
 	for i := range ops {
 		ops[i].end(err)
+	}
+}
+
+// watch runs while pipelines are in flight. It opens the breaker on a silence
+// that no deadline reports, and keeps it probing while they stay stuck. It
+// counts its runs, not the time, so that a frozen process does not blame Redis.
+func (l *lane) watch() {
+	l.mu.Lock()
+	inFlight := l.senders > 0
+	stuck := l.stuck > 0 && l.breaker.open(now())
+	if stuck {
+		_ = l.refusal()
+	}
+	if l.watching = inFlight || stuck; l.watching {
+		time.AfterFunc(minSilence, l.watch)
+	}
+	l.mu.Unlock()
+	if inFlight {
+		l.strike(1, errSilent)
 	}
 }
 

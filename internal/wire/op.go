@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -133,7 +134,7 @@ func (b *batch) settle(o *op, err error) (again bool) {
 	case o.cmd != nil && redis.HasErrorPrefix(err, "NOSCRIPT") && sendSource(o.cmd):
 		return true
 	default:
-		err = refused(err, o.name(), o.key(), write)
+		err = o.refused(err, write)
 	}
 	o.end(err)
 	return false
@@ -141,7 +142,7 @@ func (b *batch) settle(o *op, err error) (again bool) {
 
 func (o *op) name() string {
 	if o.cmd == nil {
-		return "get and pttl"
+		return "GET or PTTL"
 	}
-	return o.cmd.Name()
+	return strings.ToUpper(o.cmd.Name())
 }

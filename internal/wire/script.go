@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"regexp"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -40,4 +43,21 @@ func sendSource(cmd redis.Cmder) bool {
 		args[0], args[1] = "eval", src
 	}
 	return ok
+}
+
+var scriptCall = regexp.MustCompile(`redis\.p?call\(['"](\w+)`)
+
+// callsOf lists the commands that the Script run by cmd may call.
+func callsOf(cmd redis.Cmder) string {
+	src := cmd.Args()[1]
+	if registered, ok := sources.Load(src); ok {
+		src = registered
+	}
+	text, _ := src.(string)
+	var names []string
+	for _, match := range scriptCall.FindAllStringSubmatch(text, -1) {
+		names = append(names, strings.ToUpper(match[1]))
+	}
+	slices.Sort(names)
+	return strings.Join(slices.Compact(names), ", ")
 }
