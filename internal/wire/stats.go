@@ -15,13 +15,22 @@ type Stats struct {
 	// Total, P50 and P99 describe the round trips of answered pipelines. The
 	// percentiles are rounded up, by at most a fifth.
 	Total, P50, P99 time.Duration
-	BreakerOpen     bool // for any server
+	Latency         []LatencyBucket // of answered pipelines, one for each doubling
+	BreakerOpen     bool            // for any server
+}
+
+// A LatencyBucket counts the round trips that took UpTo or less.
+type LatencyBucket struct {
+	UpTo  time.Duration
+	Count uint64
 }
 
 // Bucket i of a meter counts round trips of up to 2^(i/perDoubling) nanoseconds.
 const (
 	perDoubling = 4
 	buckets     = 40 * perDoubling // to about a quarter of an hour
+
+	firstReported, lastReported = 14, 33 // doublings: 16 µs to 8.6 s
 )
 
 type meter struct {
@@ -61,6 +70,9 @@ func (c *Client) Stats() Stats {
 		Total: time.Duration(m.total.Load()), P50: percentile(50), P99: percentile(99),
 	}
 	s.Pipelines = answers + s.Failures
+	for i := firstReported; i <= lastReported; i++ {
+		s.Latency = append(s.Latency, LatencyBucket{UpTo: 1 << i, Count: upTo[i*perDoubling]})
+	}
 	c.eachLane(func(l *lane) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
