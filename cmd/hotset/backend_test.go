@@ -45,7 +45,8 @@ func TestInterruptRemovesOnlyTheRunsKeys(t *testing.T) {
 	go io.WriteString(feed, strings.Repeat(strings.Repeat("a", 100)+"\nb\nc\n", 2000)) // and then the pipe stays quiet
 	status := make(chan int)
 	go func() {
-		code, _, _ := invoke(ctx, stdin, "replay", "-", "--format", "lines", "--redis", s.URL())
+		code, out, _ := invoke(ctx, stdin, "replay", "-", "--format", "lines", "--redis", s.URL())
+		assert.Contains(t, out, "the figures cover the requests until then")
 		status <- code
 	}()
 

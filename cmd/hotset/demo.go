@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/hotset-cache/hotset/bench/trace"
 	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/sketch"
 	"github.com/hotset-cache/hotset/tiered"
 )
 
@@ -26,6 +28,7 @@ var (
 type demoReport struct {
 	*report
 	Instances instances `json:"instances"`
+	Visitors  visitors  `json:"visitors"`
 	SignIns   signIns   `json:"sign_ins"`
 }
 
@@ -42,13 +45,13 @@ func (c *demoCmd) Run(ctx context.Context, std streams) error {
 		// The rest is brief, and runs to its end so that no write is in flight at the cleanup.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 		defer cancel()
-		return errors.Join(r.Instances.run(ctx, b), r.SignIns.run(ctx, b))
+		return errors.Join(r.Instances.run(ctx, b), r.Visitors.run(ctx, b), r.SignIns.run(ctx, b))
 	})
 	if err != nil {
 		return err
 	}
 	workload := "generated, Zipf over " + count(uint64(demoWorkload.Keys)) + " keys"
-	return c.print(std.out, r, fmt.Sprintf("%s\n%s\n%s\n", r.text(workload), &r.Instances, &r.SignIns))
+	return c.print(std.out, r, fmt.Sprintf("%s\n%s\n%s\n%s\n", r.text(workload), &r.Instances, &r.Visitors, &r.SignIns))
 }
 
 // instances shows one instance seeing the write of another.
@@ -104,6 +107,40 @@ func (r *instances) run(ctx context.Context, b *backend) (err error) {
 func (r *instances) String() string {
 	return fmt.Sprintf("Two instances  B had the price %d in L1, and A set a new one.\n"+
 		"               B read %d after %s (%s).", r.Before, r.After, brief(r.Lag), r.cause)
+}
+
+// visitors shows two instances counting together, each visitor once.
+type visitors struct {
+	Visits   uint64 `json:"visits"`
+	Distinct uint64 `json:"distinct"`
+	Estimate uint64 `json:"estimate"`
+}
+
+func (r *visitors) run(ctx context.Context, b *backend) (err error) {
+	r.Visits, r.Distinct = 30_000, 10_000
+	var counters [2]*sketch.Uniques
+	for i := range counters {
+		client := b.newClient()
+		defer client.Close()
+		if counters[i], err = sketch.NewUniques(sketch.UniquesOptions{Name: b.Name + "-visitors", Redis: client, TTL: keyTTL, Logger: quiet}); err != nil {
+			return err
+		}
+		defer counters[i].Close()
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for visit := range r.Visits {
+		counters[random.IntN(2)].Add("today", "visitor-"+strconv.FormatUint(visit%r.Distinct, 10))
+	}
+	if err := counters[0].Flush(ctx); err != nil {
+		return err
+	}
+	r.Estimate, err = counters[1].Count(ctx, "today")
+	return err
+}
+
+func (r *visitors) String() string {
+	return fmt.Sprintf("Visitors       %s people made %s visits to A and B.\n"+
+		"               Their shared HyperLogLog counts %s.", count(r.Distinct), count(r.Visits), count(r.Estimate))
 }
 
 // signIns shows a calendar in which user 0 comes every day, and the others on one day in five.

@@ -17,7 +17,7 @@ func TestDemoNeedsNoServerAndSaysSo(t *testing.T) {
 	status, out, errs := invoke(t.Context(), nil, "demo")
 	require.Zero(t, status, errs)
 	assert.Empty(t, errs)
-	for _, want := range []string{"embedded miniredis", "from L1", "from L2", "from origin", "B read 120", "streak of 15"} {
+	for _, want := range []string{"embedded miniredis", "from L1", "from L2", "from origin", "B read 120", "HyperLogLog counts", "streak of 15"} {
 		assert.Contains(t, out, want)
 	}
 }
@@ -33,6 +33,7 @@ func TestDemoOnARealServerLeavesNothingBehind(t *testing.T) {
 		assert.Greater(t, r.L2.Share, r.Origin.Share)
 		assert.LessOrEqual(t, r.Loads, uint64(demoWorkload.Keys))
 		assert.Equal(t, []int{100, 120}, []int{r.Instances.Before, r.Instances.After})
+		assert.InEpsilon(t, r.Visitors.Distinct, r.Visitors.Estimate, 0.03)
 		assert.Equal(t, r.SignIns.Days+1, r.SignIns.Streak)
 		for _, s := range d.Servers {
 			assert.EqualValues(t, 0, s.Do("DBSIZE").Val())

@@ -111,7 +111,8 @@ func (p *player) load(_ context.Context, key uint64) (item, error) {
 	return item{key: key, loaded: p.ticks.Add(1)}, nil
 }
 
-// play sends all of src through a new cache.
+// play sends all of src through a new cache. If ctx ends first, it reports on the requests so far
+// beside the error.
 func (t traffic) play(ctx context.Context, b *backend, src trace.Source) (*report, error) {
 	policy, err := engine.PolicyByName(t.Policy)
 	if err != nil {
@@ -132,10 +133,14 @@ func (t traffic) play(ctx context.Context, b *backend, src trace.Source) (*repor
 	defer p.cache.Close()
 
 	start := time.Now()
-	if err := p.dispatch(ctx, src); err != nil {
+	if err = p.dispatch(ctx, src); err != nil && ctx.Err() == nil {
 		return nil, err
 	}
-	return p.report(b, time.Since(start)), nil
+	r := p.report(b, time.Since(start))
+	if err != nil {
+		r.Notes = append(r.Notes, "interrupted; the figures cover the requests until then")
+	}
+	return r, err
 }
 
 // dispatch hands requests to the workers in the order of src.

@@ -1,0 +1,2 @@
+// Package unittest shows, in its tests, how to test code that uses hotset.
+package unittest

@@ -1,0 +1,79 @@
+package unittest
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/sketch"
+	"github.com/hotset-cache/hotset/tiered"
+)
+
+func connect(t *testing.T, mini *miniredis.Miniredis) *redis.Client {
+	rdb := redis.NewClient(&redis.Options{Addr: mini.Addr()})
+	t.Cleanup(func() { rdb.Close() })
+	return rdb
+}
+
+// newNames is one instance of a service, with an empty L1.
+func newNames(t *testing.T, mini *miniredis.Miniredis) *tiered.Cache[int, string] {
+	names, err := tiered.New(t.Context(), tiered.Options[int, string]{
+		Name: "name", Redis: connect(t, mini), TTL: time.Hour,
+		Sync: tiered.SyncExpiry, Jitter: tiered.NoJitter,
+	})
+	require.NoError(t, err)
+	t.Cleanup(func() { names.Close() })
+	return names
+}
+
+func TestWritesReachRedisAndExpire(t *testing.T) {
+	mini := miniredis.RunT(t)
+	require.NoError(t, newNames(t, mini).Set(t.Context(), 42, "Ada"))
+	mini.CheckGet(t, "name:42", "Ada")
+	require.Equal(t, time.Hour, mini.TTL("name:42"))
+
+	mini.FastForward(time.Hour)
+	_, err := newNames(t, mini).Get(t.Context(), 42)
+	require.ErrorIs(t, err, tiered.ErrNotFound)
+}
+
+func TestOutage(t *testing.T) {
+	mini := miniredis.RunT(t)
+	names := newNames(t, mini)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+
+	mini.Close()
+	_, err := names.Get(ctx, 42)
+	require.ErrorIs(t, err, tiered.ErrUnavailable)
+}
+
+func TestVisitorsReachRedisOnFlush(t *testing.T) {
+	mini := miniredis.RunT(t)
+	visitors, err := sketch.NewUniques(sketch.UniquesOptions{Name: "uv", Redis: connect(t, mini), TTL: time.Hour})
+	require.NoError(t, err)
+	defer visitors.Close()
+
+	visitors.Add("monday", "ada")
+	require.NoError(t, visitors.Flush(t.Context()))
+	require.True(t, mini.Exists("uv:monday"))
+}
+
+func TestStreakOnFixedDays(t *testing.T) {
+	calendar, err := bitmap.NewCalendar[uint64](bitmap.CalendarOptions{Name: "signin", Redis: connect(t, miniredis.RunT(t))})
+	require.NoError(t, err)
+
+	today := bitmap.Date(2025, time.March, 1)
+	for _, day := range []bitmap.Day{today - 1, today} {
+		_, err := calendar.SignIn(t.Context(), 42, day)
+		require.NoError(t, err)
+	}
+	streak, err := calendar.Streak(t.Context(), 42, today)
+	require.NoError(t, err)
+	require.Equal(t, 2, streak)
+}
