@@ -6,16 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/url"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/hotset-cache/hotset/internal/errs"
-	"github.com/hotset-cache/hotset/internal/frame"
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
@@ -76,7 +72,7 @@ type StreamStats struct {
 	Name string
 
 	Appended uint64 // events added
-	Refused  uint64 // calls of Append that returned ErrStreamFull
+	Refused  uint64 // calls that returned ErrStreamFull
 
 	Handled     uint64 // deliveries that a handler accepted
 	Failed      uint64 // deliveries that it did not
@@ -116,69 +112,6 @@ func NewStream(o StreamOptions) (*Stream, error) {
 	o.MaxDeliveries = cmp.Or(o.MaxDeliveries, 20)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return &Stream{opts: o, redis: client}, nil
-}
-
-// streamAppend takes the limit and then the fields. It answers nil if the stream is full.
-var streamAppend = wire.NewScript(`
-if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[1]) then return false end
-return redis.call('XADD', KEYS[1], '*', unpack(ARGV, 2))`)
-
-// streamMaxFields keeps an event within what Lua's unpack takes, whatever MaxElements is.
-const streamMaxFields = 3000
-
-// Append adds an event and returns its ID. The event is never added twice:
-// after ErrOutcomeUnknown it is there once or not at all.
-func (s *Stream) Append(ctx context.Context, fields map[string]string) (id string, err error) {
-	if limit := min(s.redis.MaxElements(), streamMaxFields); len(fields) > limit {
-		return "", fmt.Errorf("%w: an event of %d fields, where the limit is %d", errs.ErrTooLarge, len(fields), limit)
-	}
-	id, err = s.add(ctx, fields)
-	s.count(func(n *StreamStats) {
-		if err == nil {
-			n.Appended++
-		} else if errors.Is(err, ErrStreamFull) {
-			n.Refused++
-		}
-	})
-	return id, err
-}
-
-func (s *Stream) add(ctx context.Context, fields map[string]string) (string, error) {
-	if len(fields) == 0 {
-		return "", errors.New("hotset: an event needs at least one field")
-	}
-	args, size := append(make([]any, 0, 2+2*len(fields)), s.opts.Name, s.opts.MaxLen), 0
-	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		args = append(args, name, fields[name])
-		size += len(name) + len(fields[name])
-	}
-	if size > frame.MaxValue {
-		return "", fmt.Errorf("%w: an event of %d bytes, where the limit is %d", errs.ErrTooLarge, size, frame.MaxValue)
-	}
-	// Even a trim that removes nothing earns one more try, since another
-	// caller may have made room just before it.
-	var oldest streamMark
-	for hope := true; ; {
-		cmd := streamAppend.Cmd(1, args...)
-		if err := s.redis.Write(ctx, cmd); err != nil {
-			return "", err
-		}
-		if id, err := cmd.Text(); err == nil {
-			return id, nil
-		}
-		if !hope {
-			return "", fmt.Errorf("%w: %q holds %d events, and %s", ErrStreamFull, s.opts.Name, s.opts.MaxLen, oldest.blame())
-		}
-		var removed int64
-		var err error
-		if oldest, err = s.oldestNeeded(ctx); err == nil {
-			removed, err = s.trim(ctx, oldest)
-		}
-		if err != nil {
-			return "", err
-		}
-		hope = removed > 0
-	}
 }
 
 // Rejected returns the stream of the events that group gave up on, with s's

@@ -155,7 +155,7 @@ func (c *streamConsumer) fail(ctx context.Context, d streamDelivery, failure err
 	}
 	// The copy comes first: a crash in between leaves the event in both streams.
 	rejects := c.Rejected(c.group)
-	if _, err := rejects.add(ctx, d.event().Fields); err != nil {
+	if _, err := rejects.add(ctx, []map[string]string{d.event().Fields}); err != nil {
 		c.count(func(n *StreamStats) {
 			n.LastError = fmt.Errorf("%w; event %s stays pending, since it could not be rejected: %w", failure, d.ID, err)
 		})

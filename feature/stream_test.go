@@ -224,3 +224,36 @@ func TestChangeEventsBecomeCacheDeletes(t *testing.T) {
 	assert.Equal(t, map[int64]string{0: "z", 2: "b"}, left)
 	assert.ErrorContains(t, s.Stats().LastError, `no field "id" that holds a key of type int64`)
 }
+
+func TestAppendManyKeepsOrderAndSaysHowFarItGot(t *testing.T) {
+	t.Parallel()
+	ctx, rdb := t.Context(), redistest.Start(t).Client()
+	s := streamOpen(t, rdb, func(o *feature.StreamOptions) { o.MaxLen, o.MaxElements = 25, 7 })
+	events := make([]map[string]string, 40)
+	for n := range events {
+		events[n] = map[string]string{"n": strconv.Itoa(n)}
+		for extra := range n % 7 {
+			events[n][strconv.Itoa(extra)] = ""
+		}
+	}
+	_, err := s.AppendMany(ctx, []map[string]string{events[0], nil})
+	require.ErrorContains(t, err, "at least one field")
+
+	ids, err := s.AppendMany(ctx, events)
+	require.ErrorIs(t, err, feature.ErrStreamFull)
+	require.Len(t, ids, 25)
+	for n, stored := range rdb.XRange(ctx, "changes", "-", "+").Val() {
+		assert.Equal(t, ids[n], stored.ID)
+		assert.Len(t, stored.Values, len(events[n]))
+	}
+
+	var sink streamSink
+	streamRun(t, s, "g", sink.handle)
+	sink.await(t, 24)
+	streamSettled(t, rdb, "g")
+	ids, err = s.AppendMany(ctx, events[25:])
+	require.NoError(t, err)
+	assert.Len(t, ids, 15)
+	sink.await(t, streamRange(0, 40)...)
+	assert.Equal(t, uint64(40), s.Stats().Appended)
+}
