@@ -21,10 +21,14 @@ const (
 	streamFirstPause = 50 * time.Millisecond
 	// streamLongestBlock bounds how long a read waits in Redis, and so outlives its Consume.
 	streamLongestBlock = time.Second
+	// streamNoBlock is how go-redis is told that a read must not wait.
+	streamNoBlock = -1
 	// streamPatience is how long after that a reply is given up on.
 	streamPatience = 3 * time.Second
 	// streamIdleLeases is how many leases pass before a silent consumer is forgotten.
 	streamIdleLeases = 10
+	// A handler is quick if this many full batches fit in a lease.
+	streamQuickShare = 30
 )
 
 // Consume gives the stream's events to handle until ctx ends, and then returns
@@ -94,6 +98,9 @@ type streamConsumer struct {
 	stalled            time.Duration // the pause while the handler fails on all new events
 	lastAccepted       time.Time
 
+	quick bool            // the last batch was full, and soon accepted
+	ahead chan streamRead // the next batch, if it has been asked for
+
 	// A round walks the pending events whose lease has run out, a page per step.
 	nextRound time.Time
 	cursor    streamID // zero between rounds
@@ -114,11 +121,13 @@ func (c *streamConsumer) step(ctx context.Context) error {
 			return err
 		}
 	}
-	batch, err := c.read(ctx)
+	batch, err := c.next(ctx)
 	if len(batch) == 0 {
 		return err
 	}
+	began := time.Now()
 	accepted, err := c.deliver(ctx, batch)
+	c.quick = accepted == c.redis.MaxElements() && time.Since(began) < c.opts.Lease/streamQuickShare
 	if accepted > 0 {
 		c.stalled = 0
 	} else if err == nil {
@@ -153,13 +162,35 @@ func (c *streamConsumer) join(ctx context.Context) error {
 	return nil
 }
 
+type streamRead struct {
+	batch []streamDelivery
+	err   error
+}
+
+// next returns new events. While a quick handler works off a backlog, it also
+// asks for the batch after. Nobody renews that one's lease: should the handler
+// turn slow, another consumer takes it.
+func (c *streamConsumer) next(ctx context.Context) ([]streamDelivery, error) {
+	var got streamRead
+	switch {
+	case c.ahead != nil:
+		got, c.ahead = <-c.ahead, nil
+	case c.cursor != (streamID{}): // the round has more
+		got = c.read(ctx, streamNoBlock)
+	default:
+		got = c.read(ctx, min(c.opts.Lease/2, streamLongestBlock))
+	}
+	if c.quick && len(got.batch) == c.redis.MaxElements() {
+		ahead := make(chan streamRead, 1)
+		go func() { ahead <- c.read(ctx, streamNoBlock) }()
+		c.ahead = ahead
+	}
+	return got.batch, got.err
+}
+
 // read waits a while for events that the group has not seen. If its reply is
 // lost, they are pending, and a later round finds them.
-func (c *streamConsumer) read(ctx context.Context) ([]streamDelivery, error) {
-	block := min(c.opts.Lease/2, streamLongestBlock)
-	if c.cursor != (streamID{}) {
-		block = -1 // the round has more
-	}
+func (c *streamConsumer) read(ctx context.Context, block time.Duration) streamRead {
 	ctx, cancel := context.WithTimeout(ctx, block+streamPatience)
 	defer cancel()
 	// Only go-redis can build a command that may block past the client's
@@ -169,98 +200,14 @@ func (c *streamConsumer) read(ctx context.Context) ([]streamDelivery, error) {
 		Count: int64(c.redis.MaxElements()), Block: block,
 	})
 	if err := c.redis.Alone(ctx, true, cmd); err != nil {
-		return nil, err
+		return streamRead{err: err}
 	}
 	var batch []streamDelivery
 	for _, stream := range cmd.Val() {
+		batch = slices.Grow(batch, len(stream.Messages))
 		for _, message := range stream.Messages {
 			batch = append(batch, streamDelivery{XMessage: message, nth: 1})
 		}
 	}
-	return batch, nil
-}
-
-// round delivers the next page of events whose lease has run out, after the
-// upkeep that opens a round.
-func (c *streamConsumer) round(ctx context.Context) error {
-	if c.cursor == (streamID{}) {
-		c.nextRound = time.Now().Add(c.opts.Lease / 3)
-		if err := c.survey(ctx); err != nil {
-			return err
-		}
-		if err := c.prune(ctx); err != nil {
-			return err
-		}
-	}
-	overdue, err := c.pending(ctx, c.group, c.opts.Lease, c.cursor, c.redis.MaxElements())
-	if c.cursor = (streamID{}); len(overdue) == 0 {
-		return err
-	}
-	if len(overdue) == c.redis.MaxElements() {
-		c.cursor = streamParseID(overdue[len(overdue)-1].ID).next()
-	}
-	batch, err := c.claim(ctx, overdue)
-	if len(batch) > 0 {
-		_, err = c.deliver(ctx, batch)
-	}
-	return err
-}
-
-// claim returns those overdue events that no other consumer takes first. It
-// reads them apart from the claim, because servers differ in what XCLAIM
-// answers for an event that is gone.
-func (c *streamConsumer) claim(ctx context.Context, overdue []redis.XPendingExt) ([]streamDelivery, error) {
-	var reads, claims []redis.Cmder
-	for _, p := range overdue {
-		reads = append(reads, redis.NewXMessageSliceCmd(ctx, "xrange", c.opts.Name, p.ID, p.ID))
-		claims = append(claims, redis.NewStringSliceCmd(ctx, "xclaim", c.opts.Name, c.group, c.name,
-			c.opts.Lease.Milliseconds(), p.ID, "retrycount", p.RetryCount+1, "justid"))
-	}
-	if err := c.redis.Write(ctx, append(reads, claims...)...); err != nil {
-		return nil, err
-	}
-	var batch []streamDelivery
-	var gone []string
-	for i, p := range overdue {
-		if found := reads[i].(*redis.XMessageSliceCmd).Val(); len(found) == 0 {
-			gone = append(gone, p.ID)
-		} else if len(claims[i].(*redis.StringSliceCmd).Val()) > 0 {
-			batch = append(batch, streamDelivery{found[0], p.RetryCount + 1, time.Since(c.lastAccepted) < p.Idle})
-		}
-	}
-	if len(gone) > 0 {
-		c.log.Error("hotset: events were removed from the stream before they were acknowledged", "events", len(gone))
-	}
-	c.count(func(n *StreamStats) {
-		n.Lost += uint64(len(gone))
-		n.Redelivered += uint64(len(batch))
-	})
-	return batch, c.ack(ctx, gone)
-}
-
-// streamForget removes a consumer unless it holds events, which would go with it.
-var streamForget = wire.NewScript(`
-local held = redis.call('XPENDING', KEYS[1], ARGV[1], '-', '+', 1, ARGV[2])
-if held and #held > 0 then return 0 end
-return redis.call('XGROUP', 'DELCONSUMER', KEYS[1], ARGV[1], ARGV[2])`)
-
-// prune removes the names that ended processes leave in the group. A live
-// consumer that it takes for one is back with its next event.
-func (c *streamConsumer) prune(ctx context.Context) error {
-	if time.Now().Before(c.nextPrune) {
-		return nil
-	}
-	silence := streamIdleLeases * c.opts.Lease
-	c.nextPrune = time.Now().Add(silence)
-	list := redis.NewXInfoConsumersCmd(ctx, c.opts.Name, c.group)
-	if err := c.redis.Read(ctx, list); err != nil {
-		return err
-	}
-	var cmds []redis.Cmder
-	for _, other := range list.Val() {
-		if other.Name != c.name && other.Idle >= silence {
-			cmds = append(cmds, streamForget.Cmd(1, c.opts.Name, c.group, other.Name))
-		}
-	}
-	return c.redis.Write(ctx, cmds...)
+	return streamRead{batch: batch}
 }

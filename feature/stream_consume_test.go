@@ -287,3 +287,23 @@ func TestConsumeReportsWhatWaitingCannotCure(t *testing.T) {
 	server.Do("SET", "changes", "text")
 	assert.ErrorContains(t, streamOpen(t, server.Client()).Consume(ctx, "g", handle), "WRONGTYPE")
 }
+
+func TestBatchReadAheadIsNotLostWithItsConsumer(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	s := streamOpen(t, rdb, func(o *feature.StreamOptions) { o.MaxElements, o.Lease = 2, 2*time.Second })
+	streamFill(t, s, 0, 200)
+	var sink streamSink
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	err := s.Consume(ctx, "g", func(ctx context.Context, events []feature.Event) error {
+		if events[0].Fields["n"] == "198" || rdb.XPending(t.Context(), "changes", "g").Val().Count > 2 {
+			stop()
+		}
+		return sink.handle(ctx, events)
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Less(t, len(sink.all()), 200, "nothing was read ahead")
+	streamRun(t, s, "g", sink.handle)
+	sink.await(t, streamRange(0, 200)...)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -127,6 +128,7 @@ func (c *streamConsumer) call(ctx context.Context, batch []streamDelivery, held 
 }
 
 func streamArgs(ids []string, head ...any) []any {
+	head = slices.Grow(head, len(ids)+1)
 	for _, id := range ids {
 		head = append(head, id)
 	}
