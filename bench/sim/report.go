@@ -4,7 +4,6 @@ import (
 	"encoding/csv"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -66,8 +65,9 @@ type Report struct {
 	// Seconds is how long the trace lasts, if it has a clock.
 	Seconds float64 `json:"seconds,omitempty"`
 	// Sample is n if the trace holds one key in n.
-	Sample  int      `json:"sample,omitempty"`
-	Seed    uint64   `json:"seed"`
+	Sample int    `json:"sample,omitempty"`
+	Seed   uint64 `json:"seed"`
+	// Results are by policy, then by size.
 	Results []Result `json:"results"`
 	// Notes say what limits the results.
 	Notes []string `json:"notes,omitempty"`
@@ -76,10 +76,11 @@ type Report struct {
 // WriteTable writes hit ratios with a row for each policy and a column for each
 // size, then the same by bytes if the trace has sizes, then the notes.
 func (r *Report) WriteTable(w io.Writer) error {
-	text := r.table("hit ratio", func(r Result) float64 { return r.HitRatio })
+	rows := append(r.sizeRows(), r.ratioRows("hit ratio", func(r Result) float64 { return r.HitRatio })...)
 	if r.Bytes > 0 {
-		text += "\n" + r.table("byte hit ratio", func(r Result) float64 { return r.ByteHitRatio })
+		rows = append(rows, r.ratioRows("byte hit ratio", func(r Result) float64 { return r.ByteHitRatio })...)
 	}
+	text := align(rows)
 	if len(r.Notes) > 0 {
 		text += "\nnote: " + strings.Join(r.Notes, "\nnote: ") + "\n"
 	}
@@ -87,28 +88,28 @@ func (r *Report) WriteTable(w io.Writer) error {
 	return err
 }
 
-func (r *Report) table(title string, ratio func(Result) float64) string {
-	type size struct {
-		n    int64
-		unit Unit
-	}
-	var sizes []size
-	var policies []string
-	rows := [][]string{{"size"}, {"of working set"}, {title}}
+// sizeRows heads the columns. Every policy has the first one's sizes.
+func (r *Report) sizeRows() [][]string {
+	sizes, shares := []string{"size"}, []string{"of working set"}
 	for _, result := range r.Results {
-		if s := (size{result.Size, result.Unit}); !slices.Contains(sizes, s) {
-			sizes = append(sizes, s)
-			rows[0] = append(rows[0], s.unit.Format(s.n))
-			rows[1] = append(rows[1], fmt.Sprintf("%.1f%%", 100*r.share(result)))
+		if result.Policy == r.Results[0].Policy {
+			sizes = append(sizes, result.Unit.Format(result.Size))
+			shares = append(shares, fmt.Sprintf("%.1f%%", 100*r.share(result)))
 		}
-		if !slices.Contains(policies, result.Policy) {
-			policies = append(policies, result.Policy)
+	}
+	return [][]string{sizes, shares}
+}
+
+func (r *Report) ratioRows(title string, ratio func(Result) float64) [][]string {
+	rows := [][]string{{title}}
+	for i, result := range r.Results {
+		if i == 0 || result.Policy != r.Results[i-1].Policy {
 			rows = append(rows, []string{"  " + result.Policy})
 		}
-		row := &rows[3+slices.Index(policies, result.Policy)]
-		*row = append(*row, fmt.Sprintf("%.2f%%", 100*ratio(result)))
+		last := &rows[len(rows)-1]
+		*last = append(*last, fmt.Sprintf("%.2f%%", 100*ratio(result)))
 	}
-	return align(rows)
+	return rows
 }
 
 // share is the part of the working set that a result's cache has room for.

@@ -101,13 +101,13 @@ func Generate(w Workload) (Source, error) {
 	}
 	switch {
 	case !w.Pattern.Valid():
-		return nil, fmt.Errorf("Workload.Pattern is %q, not one of %s", w.Pattern, patternNames)
+		return nil, fmt.Errorf("the workload's Pattern is %q, not one of %s", w.Pattern, patternNames)
 	case w.Keys < 0 || w.Requests < 0 || w.Period < 0:
-		return nil, fmt.Errorf("Workload.Keys, Requests and Period cannot be negative: %d, %d, %d", w.Keys, w.Requests, w.Period)
+		return nil, fmt.Errorf("the workload's Keys, Requests and Period cannot be negative: %d, %d, %d", w.Keys, w.Requests, w.Period)
 	case !(w.Exponent > 0 && w.Exponent <= 10):
-		return nil, fmt.Errorf("Workload.Exponent is %v, not above 0 and up to 10", w.Exponent)
+		return nil, fmt.Errorf("the workload's Exponent is %v, not above 0 and up to 10", w.Exponent)
 	case w.MinSize < 0 || w.MinSize > w.MaxSize || w.MaxSize > math.MaxInt32:
-		return nil, fmt.Errorf("Workload.MinSize and MaxSize are %d and %d, not a range from 1 byte to 2 GiB", w.MinSize, w.MaxSize)
+		return nil, fmt.Errorf("the workload's MinSize and MaxSize are %d and %d, not a range from 1 byte to 2 GiB", w.MinSize, w.MaxSize)
 	}
 	return &generator{
 		Workload: w,

@@ -58,7 +58,7 @@ type block struct {
 func Load(src Source) (*Trace, error) {
 	b := builder{
 		trace:    &Trace{ttls: []time.Duration{0}},
-		numbers:  map[uint64]uint32{},
+		numbers:  newNumbering(),
 		ttlIndex: map[time.Duration]uint32{0: 0},
 	}
 	// Numbering keys takes about as long as parsing them, so one batch is added
@@ -110,7 +110,7 @@ func fill(src Source, batch []Request) (_ []Request, err error) {
 // builder holds what only loading needs.
 type builder struct {
 	trace    *Trace
-	numbers  map[uint64]uint32
+	numbers  numbering
 	ttlIndex map[time.Duration]uint32
 	// By key number; grown only for keys that have a size or a TTL.
 	largest, lastTTL []uint32
@@ -122,18 +122,11 @@ func (b *builder) add(batch []Request) error {
 	if t.requests > maxRequests-len(batch) || t.distinct > maxKeys-len(batch) {
 		return fmt.Errorf("a trace in memory holds %d requests and %d keys; set Options.Limit: %w", maxRequests, maxKeys, ErrTooLarge)
 	}
-	// A loop of nothing but lookups lets their cache misses overlap.
 	words := make([]uint32, len(batch))
-	for i := range batch {
-		number, ok := b.numbers[batch[i].Key]
-		if !ok {
-			number = uint32(len(b.numbers))
-			b.numbers[batch[i].Key] = number
-		}
-		words[i] = number
-	}
+	b.numbers.number(batch, words)
 	sizes, steps, ttls := b.scratch.sizes[:0], b.scratch.steps[:0], b.scratch.ttls[:0]
-	for i, req := range batch {
+	for i := range batch {
+		req := &batch[i]
 		if req.Op > Expire || req.TTL < 0 {
 			return fmt.Errorf("request %d has operation %d and TTL %v", t.requests+i+1, req.Op, req.TTL)
 		}
@@ -153,11 +146,11 @@ func (b *builder) add(batch []Request) error {
 	}
 	b.scratch = block{sizes: sizes, steps: steps, ttls: ttls}
 	t.blocks = append(t.blocks, block{words, keep(sizes), keep(steps), keep(ttls)})
-	t.requests, t.distinct = t.requests+len(batch), len(b.numbers)
+	t.requests, t.distinct = t.requests+len(batch), int(b.numbers.count)
 	return nil
 }
 
-func (b *builder) size(key uint32, req Request) uint32 {
+func (b *builder) size(key uint32, req *Request) uint32 {
 	if req.Size > 0 {
 		if largest := element(&b.largest, key); req.Size > *largest {
 			b.trace.bytes += int64(req.Size - *largest)
@@ -168,7 +161,7 @@ func (b *builder) size(key uint32, req Request) uint32 {
 }
 
 // ttl returns the index of the request's TTL.
-func (b *builder) ttl(key uint32, req Request) uint32 {
+func (b *builder) ttl(key uint32, req *Request) uint32 {
 	if req.TTL == 0 && b.lastTTL == nil {
 		return 0
 	}

@@ -115,6 +115,9 @@ func (f *experimentFlags) settings(name string, tr *trace.Trace, r *sim.Report) 
 	if f.TTL > 0 {
 		ttls = append(ttls, f.TTL.String())
 	}
+	if name == "-" {
+		name = stdinName
+	}
 	return fmt.Sprintf("trace     %s (%s)\nrequests  %s\ndistinct  %s\nclock     %s\nTTL       %s\nseed      %d\n\n",
 		name, describe(tr.Info()), requests, keys, clock, cmp.Or(strings.Join(ttls, ", or else "), "none"), r.Seed)
 }

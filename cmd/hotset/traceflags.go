@@ -6,12 +6,15 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/hotset-cache/hotset/bench/trace"
 )
+
+const stdinName = "standard input"
 
 // traceFlags say which trace a command reads, and how.
 type traceFlags struct {
@@ -82,7 +85,7 @@ func (f *traceFlags) open(stdin io.Reader, stderr io.Writer) (*openTrace, error)
 	}
 	t, in, size := &openTrace{}, stdin, int64(-1)
 	if f.Trace == "-" {
-		if opts.Name = "standard input"; isTerminal(stdin) {
+		if opts.Name = stdinName; isTerminal(stdin) {
 			return nil, errors.New("standard input is a terminal; pipe a trace into it, or name a file")
 		}
 	} else {
@@ -115,6 +118,8 @@ func (f *traceFlags) options() (trace.Options, error) {
 		KeyColumn: f.KeyColumn, SizeColumn: f.SizeColumn, TimeColumn: f.TimeColumn, OpColumn: f.OpColumn, TTLColumn: f.TTLColumn,
 	}
 	switch {
+	case slices.Contains([]string{"json", "table", "svg", "png"}, f.Format):
+		return opts, fmt.Errorf("--format is the trace's, so it cannot be %s; for output see --json and --help", f.Format)
 	case f.Separator == "tab" || f.Separator == `\t`:
 		opts.Separator = '\t'
 	case utf8.RuneCountInString(f.Separator) == 1:
