@@ -255,6 +255,7 @@ func TestAPanicInOnRemoveIsLoggedAndTheRestAreCalled(t *testing.T) {
 	fill(t, c, 0, 8)
 	c.Clear()
 	require.Equal(t, 8, calls)
-	require.Contains(t, log.String(), "out of cheese")
+	require.Contains(t, log.String(), t.Name(), "the stack shows where")
+	require.NotContains(t, log.String(), "out of cheese", "the panic's value may be a secret")
 	require.NoError(t, c.CheckInvariants())
 }

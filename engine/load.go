@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/hotset-cache/hotset/internal/errs"
 )
@@ -18,7 +19,7 @@ import (
 //  4. The first load ends. Those who waited for it get its value; the cache does not.
 type load[V any] struct {
 	probe
-	ctx  context.Context
+	ctx  loadContext
 	done chan struct{}
 
 	// Set before done is closed.
@@ -78,17 +79,26 @@ func (c *Cache[K, V]) joinLoad(ctx context.Context, k probe, key K, seen entry[K
 	if e, _ := t.find(k, key); e != seen {
 		return nil
 	}
-	if l := t.loads[key]; l != nil && l.ctx.Err() == nil {
+	if l := t.loads[key]; l != nil && time.Until(l.ctx.deadline) > 0 {
 		return l
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.loadTimeout)
-	l := &load[V]{probe: k, ctx: ctx, done: make(chan struct{})}
+	l := &load[V]{probe: k, ctx: loadContext{caller: ctx, deadline: time.Now().Add(c.loadTimeout)}, done: make(chan struct{})}
 	t.addLoad(key, l)
-	go c.runLoad(l, cancel, key, loader)
+	go c.runLoad(l, key, loader)
 	return l
 }
 
-func (c *Cache[K, V]) runLoad(l *load[V], cancel func(), key K, loader func(context.Context, K) (V, error)) {
+// growStack makes a new goroutine's stack large enough for a write while there are
+// few frames to move. Growing it in the middle of one would be a seventh of a load.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [1536]byte
+	return frame[i]
+}
+
+func (c *Cache[K, V]) runLoad(l *load[V], key K, loader func(context.Context, K) (V, error)) {
+	growStack(0)
 	returned, stored := false, false
 	defer func() {
 		if p := recover(); !returned {
@@ -102,10 +112,10 @@ func (c *Cache[K, V]) runLoad(l *load[V], cancel func(), key K, loader func(cont
 			t.mu.Unlock()
 		}
 		c.counters.sawLoad(l.err)
-		cancel()
+		l.ctx.end()
 		close(l.done)
 	}()
-	value, err := loader(l.ctx, key)
+	value, err := loader(&l.ctx, key)
 	if returned = true; err != nil {
 		l.err = err
 		return
@@ -126,10 +136,11 @@ func (t *table[K, V]) addLoad(key K, l *load[V]) {
 }
 
 func (t *table[K, V]) dropLoad(key K) {
-	if t.loads == nil {
+	if len(t.loads) == 0 {
 		return
 	}
-	if delete(t.loads, key); len(t.loads) == 0 {
-		t.loads = nil // a map never shrinks
+	t.manyLoads = t.manyLoads || len(t.loads) > 8
+	if delete(t.loads, key); len(t.loads) == 0 && t.manyLoads {
+		t.loads, t.manyLoads = nil, false // a map never shrinks
 	}
 }

@@ -164,3 +164,17 @@ func TestALoadedValueWithNoRoomIsStillReturned(t *testing.T) {
 		require.Zero(t, c.Len())
 	})
 }
+
+func TestALoadsContextEndsWithIt(t *testing.T) {
+	for _, used := range []bool{false, true} {
+		var kept context.Context
+		_, err := newCache(t, options{}).GetOrLoad(t.Context(), 1, func(ctx context.Context, _ int) (int, error) {
+			if kept = ctx; used {
+				return 0, ctx.Err()
+			}
+			return 0, nil
+		})
+		require.NoError(t, err)
+		require.ErrorIs(t, kept.Err(), context.Canceled)
+	}
+}

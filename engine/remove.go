@@ -3,8 +3,9 @@ package engine
 import (
 	"fmt"
 	"log/slog"
+	"runtime"
+	"runtime/debug"
 
-	"github.com/hotset-cache/hotset/internal/errs"
 	"github.com/hotset-cache/hotset/policy"
 )
 
@@ -142,7 +143,12 @@ func (c *Cache[K, V]) callOnRemove(r removal[K, V]) {
 	// The caller may be a timer, and the other entries of the job are owed their call.
 	defer func() {
 		if p := recover(); p != nil {
-			slog.Error("hotset: OnRemove panicked", "error", errs.Panicked(p))
+			// What a user panics with often quotes a cached value, which must stay out of logs.
+			what := fmt.Sprintf("a value of type %T", p)
+			if err, ok := p.(runtime.Error); ok {
+				what = err.Error()
+			}
+			slog.Error("hotset: OnRemove panicked", "panic", what, "stack", string(debug.Stack()))
 		}
 	}()
 	if !c.alive(r.entry) {

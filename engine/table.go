@@ -93,9 +93,10 @@ type table[K comparable, V any] struct {
 	due       int64            // the same for the whole table
 	low, high int              // outside these counts, the table is replaced
 	loads     map[K]*load[V]
+	manyLoads bool // loads has grown past its first size
 	retired   bool // replaced by another table, and frozen
 	fit       fit
-	_         [22]byte
+	_         [21]byte
 
 	mu    sync.Mutex
 	count int

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"math/rand/v2"
 	"runtime"
 	"sync"
@@ -52,9 +53,9 @@ func (s Spec) Bound() int { return cmp.Or(s.Room, s.Keys+s.Keys/4) }
 // StringKey is the usual key: 8 to 13 bytes in an allocation of its own.
 func StringKey(i int) string { return fmt.Sprint("user:", 100+i) }
 
-// requests is long enough that the order does not fit in the processor's caches or
-// in its branch predictor.
-const requests = 1 << 22
+// requests returns a power of two so large that the order fits neither the processor's
+// caches nor its branch predictor, and that the cache does not see it as a loop.
+func (s Spec) requests() int { return 1 << max(22, bits.Len(uint(16*s.Room))) }
 
 // A Workload is a Spec with its keys and requests made.
 type Workload[K comparable, V any] struct {
@@ -63,12 +64,12 @@ type Workload[K comparable, V any] struct {
 	requests []K // equal to stored keys, but from other allocations
 	writes   [1 << 12]bool
 	value    V
-	served int // each run goes on where the last ended
+	served   int // each run goes on where the last ended
 }
 
 // New makes the requests for s.
 func New[K comparable, V any](s Spec, key func(int) K, value V) (*Workload[K, V], error) {
-	w := &Workload[K, V]{Spec: s, value: value, stored: make([]K, s.Keys), requests: make([]K, 0, requests)}
+	w := &Workload[K, V]{Spec: s, value: value, stored: make([]K, s.Keys), requests: make([]K, 0, s.requests()+1)}
 	r := rand.New(rand.NewPCG(1, 1))
 	for i := range w.stored {
 		w.stored[i] = key(i)
@@ -83,7 +84,7 @@ func New[K comparable, V any](s Spec, key func(int) K, value V) (*Workload[K, V]
 	for i := range w.writes {
 		w.writes[i] = r.IntN(100) < s.Writes
 	}
-	zipf, err := trace.Generate(trace.Workload{Pattern: trace.Zipf, Keys: s.Keys, Requests: requests, Exponent: 0.95, Seed: 1})
+	zipf, err := trace.Generate(trace.Workload{Pattern: trace.Zipf, Keys: s.Keys, Requests: s.requests(), Exponent: 0.95, Seed: 1})
 	for err == nil {
 		var next trace.Request
 		if next, err = zipf.Next(); s.Uniform {
@@ -94,6 +95,7 @@ func New[K comparable, V any](s Spec, key func(int) K, value V) (*Workload[K, V]
 	if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
+	w.requests = w.requests[:s.requests()]
 	return w, nil
 }
 
@@ -105,7 +107,7 @@ func (w *Workload[K, V]) Warm(c Cache[K, V]) error {
 		}
 	}
 	if w.SetOnMiss {
-		w.served = min(requests/2, 16*w.Bound())
+		w.served = min(len(w.requests)/2, 16*w.Bound())
 		w.serve(c, 0, w.served)
 	}
 	runtime.GC()
@@ -119,22 +121,22 @@ func (w *Workload[K, V]) Run(b *testing.B, c Cache[K, V], goroutines int) {
 	b.ResetTimer()
 	for g := range goroutines {
 		wg.Go(func() {
-			r, h := w.serve(c, w.served+g*(requests/goroutines+1), (b.N+g)/goroutines)
+			r, h := w.serve(c, w.served+g*(len(w.requests)/goroutines+1), (b.N+g)/goroutines)
 			reads.Add(r)
 			hits.Add(h)
 		})
 	}
 	wg.Wait()
-	w.served = (w.served + b.N) % requests
+	w.served = (w.served + b.N) % len(w.requests)
 	if reads.Load() > 0 {
 		b.ReportMetric(100*float64(hits.Load())/float64(reads.Load()), "hit-%")
 	}
 }
 
 func (w *Workload[K, V]) serve(c Cache[K, V], from, n int) (reads, hits int64) {
-	all := w.requests[:requests]
+	all := w.requests
 	for i := from; i < from+n; i++ {
-		key := all[i&(requests-1)]
+		key := all[i&(len(all)-1)]
 		if w.writes[(i+i>>12)&(len(w.writes)-1)] {
 			_ = c.Set(key, w.value) // a refused write shows in the hit ratio
 			continue
