@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/hotset-cache/hotset/internal/frame"
 	"github.com/hotset-cache/hotset/internal/tier"
 	"github.com/hotset-cache/hotset/internal/wire"
 )
@@ -53,31 +54,27 @@ func (c *Cache[K, V]) blame(key K, err error) error {
 // TTL asks Redis how long key has left. It returns Forever for a key without
 // expiry, and ErrNotFound for one without a value.
 func (c *Cache[K, V]) TTL(ctx context.Context, key K) (time.Duration, error) {
-	_, r, err := c.readRedis(ctx, key)
+	seen, err := c.readRedis(ctx, key)
 	switch {
 	case err != nil:
 		return 0, err
-	case r.State != tier.Found && r.State != tier.Damaged:
+	case !seen.Found || frame.IsMarker(seen.Data):
 		return 0, ErrNotFound
-	case r.TTL < 0:
+	case seen.TTL < 0:
 		return Forever, nil
 	default:
-		return r.TTL, nil
+		return seen.TTL, nil
 	}
 }
 
 // readRedis reads key from the master, past L1.
-func (c *Cache[K, V]) readRedis(ctx context.Context, key K) (wire.Value, tier.Reply[V], error) {
+func (c *Cache[K, V]) readRedis(ctx context.Context, key K) (wire.Value, error) {
 	var call wire.Call
 	c.layout.Ask(&call, c.tier.Key(key))
-	err := c.tier.Ask(ctx, []K{key}, &call)
-	if err == nil {
-		err = call.Values[0].Err
+	if err := c.tier.Ask(ctx, []K{key}, &call); err != nil {
+		return wire.Value{}, c.blame(key, err)
 	}
-	if err != nil {
-		return wire.Value{}, tier.Reply[V]{}, c.blame(key, err)
-	}
-	return call.Values[0], c.layout.Answer(nil, call.Values), nil
+	return call.Values[0], nil
 }
 
 // GetAndDelete removes key and returns the value that Redis held, or
@@ -123,10 +120,11 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(old V, found bo
 }
 
 func (c *Cache[K, V]) updateOnce(ctx context.Context, key K, fn func(V, bool) (V, error)) (value V, stored bool, err error) {
-	seen, r, err := c.readRedis(ctx, key)
+	seen, err := c.readRedis(ctx, key)
 	if err != nil {
 		return value, false, err
 	}
+	r := c.layout.Answer(nil, []wire.Value{seen})
 	old, found := r.Value, r.State == tier.Found
 	switch {
 	case found || r.State == tier.Absent:
@@ -137,7 +135,7 @@ func (c *Cache[K, V]) updateOnce(ctx context.Context, key K, fn func(V, bool) (V
 		if found = err == nil; !found && !errors.Is(err, ErrNotFound) {
 			return value, false, err
 		}
-		if again, _, err := c.readRedis(ctx, key); err != nil || r.State == tier.Leased || again.Found != seen.Found || again.Data != seen.Data {
+		if again, err := c.readRedis(ctx, key); err != nil || r.State == tier.Leased || again.Found != seen.Found || again.Data != seen.Data {
 			return value, false, err
 		}
 	case r.State == tier.Damaged:

@@ -18,6 +18,7 @@ type layout[V any] struct {
 	codec         codec.Codec[V]
 	compressAbove int
 	flat          bool // values need no Remake
+	loads         bool // the cache has a loader
 }
 
 var errEndlessLease = errors.New("it holds a lease without a TTL")
@@ -36,7 +37,9 @@ func (l *layout[V]) decode(stored string, ttl time.Duration) tier.Reply[V] {
 		return tier.Reply[V]{State: tier.Absent, TTL: ttl}
 	}
 	if token, ok := frame.Token(stored); ok {
-		if ttl < 0 {
+		// Either it would be waited for in vain, or it was filled between GET and
+		// PTTL. Claim replaces it only in the first case.
+		if ttl < 0 && l.loads {
 			return tier.Reply[V]{State: tier.Damaged, Seen: stored, Err: errEndlessLease}
 		}
 		return tier.Reply[V]{State: tier.Leased, TTL: ttl, Seen: token}

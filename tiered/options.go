@@ -79,8 +79,8 @@ type Options[K Key, V any] struct {
 	// the fleet. It may return ErrNotFound. Its context has the values of a
 	// caller's, but ends only with LoadTimeout or Close.
 	Load func(ctx context.Context, key K) (V, error)
-	// LoadMany is Load for up to 1,000 keys. It leaves absent keys out.
-	// With both, Load gets the lone keys.
+	// LoadMany is Load for up to 1,000 keys. It leaves absent keys out, and an
+	// error fails them all. With both, Load gets the lone keys.
 	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
 	// MayExist is asked before the origin, and false means ErrNotFound. After
 	// an error the origin is asked.

@@ -53,7 +53,8 @@ type Cache[K Key, V any] struct {
 // As in engine, an instance here lets the compiler inline the hit path into users' instances.
 var _ = New[string, string]
 
-// New returns a Cache, which must be closed. ctx bounds only this call.
+// New returns a Cache. ctx bounds only this call. Close frees its connections
+// at once; otherwise the garbage collector does.
 //
 // A Redis that cannot be reached is no error, so that a service can start
 // during an outage. One that refuses what the cache needs is.
@@ -65,7 +66,10 @@ func New[K Key, V any](ctx context.Context, o Options[K, V]) (*Cache[K, V], erro
 	if err != nil {
 		return nil, fmt.Errorf("tiered: %w", err)
 	}
-	l := &layout[V]{codec: codec, compressAbove: o.CompressAbove, flat: o.Shared || clone.For[V]().Flat()}
+	l := &layout[V]{
+		codec: codec, compressAbove: o.CompressAbove,
+		flat: o.Shared || clone.For[V]().Flat(), loads: o.Load != nil || o.LoadMany != nil,
+	}
 	t, err := tier.New(ctx, o.config(l))
 	if err != nil {
 		return nil, fmt.Errorf("tiered: %w", err)

@@ -52,7 +52,7 @@ func (m *meter) walk(v reflect.Value, depth int) {
 	case reflect.String:
 		m.size += Allocation(v.Len())
 	case reflect.Pointer, reflect.Interface:
-		if !v.IsNil() {
+		if m.mayFollow(v) {
 			m.size += Allocation(int(v.Elem().Type().Size()))
 			m.walk(v.Elem(), depth+1)
 		}
@@ -62,11 +62,21 @@ func (m *meter) walk(v reflect.Value, depth int) {
 	case reflect.Array:
 		m.walkElems(v, depth)
 	case reflect.Map:
-		m.walkMap(v, depth)
+		if m.mayFollow(v) {
+			m.walkMap(v, depth)
+		}
 	case reflect.Struct:
-		m.walkFields(v, depth)
+		if !immutable[v.Type()] {
+			m.walkFields(v, depth)
+		}
 	default:
 	}
+}
+
+// mayFollow reports whether a reference leads somewhere, and was reached through exported fields only.
+func (m *meter) mayFollow(v reflect.Value) bool {
+	m.hidden = m.hidden || !v.IsNil() && !v.CanInterface()
+	return !v.IsNil() && v.CanInterface()
 }
 
 func (m *meter) walkElems(v reflect.Value, depth int) {
@@ -79,9 +89,6 @@ func (m *meter) walkElems(v reflect.Value, depth int) {
 }
 
 func (m *meter) walkMap(v reflect.Value, depth int) {
-	if v.IsNil() {
-		return
-	}
 	// A map has a header, and a power of two of slots, at most 7/8 full, with a control byte each.
 	const header, group = 48, 8
 	slots := group
@@ -105,16 +112,8 @@ func (m *meter) walkMap(v reflect.Value, depth int) {
 
 func (m *meter) walkFields(v reflect.Value, depth int) {
 	for i := range v.NumField() {
-		f := v.Field(i)
-		switch kind := f.Kind(); {
-		case isNumber(kind):
-		case f.CanInterface() || kind == reflect.String || kind == reflect.Struct || kind == reflect.Array:
+		if f := v.Field(i); !isNumber(f.Kind()) {
 			m.walk(f, depth)
-		case f.IsZero() || immutable[v.Type()]:
-		case kind == reflect.Slice:
-			m.walk(f, depth)
-		default:
-			m.hidden = true
 		}
 	}
 }

@@ -74,7 +74,13 @@ func Token(stored string) (string, bool) {
 	return token, ok && len(token) == TokenSize
 }
 
-// Unwrap returns the value in stored, which is neither a lease nor Absent.
+// IsMarker reports whether stored is a lease or Absent, and so holds no value.
+func IsMarker(stored string) bool {
+	_, leased := Token(stored)
+	return leased || stored == Absent
+}
+
+// Unwrap returns the value in stored, which is no marker.
 func Unwrap(stored string) (string, error) {
 	if rest, ok := strings.CutPrefix(stored, Refresh); ok && len(rest) >= TokenSize {
 		stored = rest[TokenSize:]

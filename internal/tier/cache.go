@@ -28,7 +28,7 @@ import (
 	"hash/maphash"
 	"math/rand/v2"
 	"reflect"
-	"strings"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,22 +45,22 @@ import (
 // closeGrace is how long Close lets leases be released and deletes be replayed.
 const closeGrace = 500 * time.Millisecond
 
-// A Cache is L1 over the Redis keys that start with one name.
+// A Cache is L1 over the Redis keys that start with one name. If it is dropped
+// without Close, it is collected once its background work is done.
 type Cache[K wire.Key, V any] struct {
-	values *engine.Cache[K, *item[V]]
+	values *engine.Cache[K, *item[V]] // as in copies, a load nearer to a hit
 	clock  *clock.Clock
 	link   *notice.Listener // nil under SyncExpiry
 	direct bool             // values are handed out without copying
 	counts counts[K]
 
+	*copies[K, V]
 	cfg    Config[K, V]
-	prefix string
 	plan   *clone.Plan[V]
-	absent *engine.Cache[K, terms] // apart from values, which a flood of absent keys must not evict
 	master *wire.Client
 	reader *wire.Client // master, unless SyncExpiry lets reads go to replicas
-	seed   maphash.Seed
-	shards [shardCount]shard[K, V]
+
+	redisAway, loaderFails condition
 
 	slots   chan struct{} // one for each running load
 	bulk    *rate.Limiter // keys
@@ -90,10 +90,9 @@ func New[K wire.Key, V any](ctx context.Context, cfg Config[K, V]) (*Cache[K, V]
 	cfg.setDefaults()
 	c := &Cache[K, V]{
 		cfg:    cfg,
-		prefix: cfg.Name + ":",
+		copies: &copies[K, V]{prefix: cfg.Name + ":", seed: maphash.MakeSeed(), keepsStale: cfg.StaleIfError > 0},
 		clock:  clock.New(nil),
 		plan:   clone.For[V](),
-		seed:   maphash.MakeSeed(),
 		slots:  make(chan struct{}, cfg.MaxLoads),
 		bulk:   rate.NewLimiter(rate.Limit(cfg.BulkRate), max(min(cfg.BulkRate/10, maxLoadBatch), 1)),
 	}
@@ -131,21 +130,16 @@ func (c *Cache[K, V]) listen(ctx context.Context) (err error) {
 	}
 	c.link, err = notice.Listen(ctx, c.master, notice.Options{
 		Prefix: c.prefix, MaxLag: c.cfg.MaxLag, Clock: c.clock, Logger: c.cfg.Logger,
-		OnKeys: c.noticed, OnReset: c.reset,
+		OnKeys: c.copies.noticed, OnReset: c.copies.reset, //nolint:staticcheck // spelled out: they must not hold c
 	})
 	if errors.Is(err, notice.ErrUnsupported) {
 		return fmt.Errorf("%w; use Redis 6 or later or Valkey, with no proxy in between, "+
 			"or set Sync to SyncExpiry, which keeps copies for MaxLag and needs no tracking", err)
 	}
-	return err
-}
-
-func (c *Cache[K, V]) noticed(keys []string) {
-	for _, key := range keys {
-		if k, ok := c.parse(key); ok {
-			c.drop(k)
-		}
+	if err == nil {
+		runtime.AddCleanup(c, func(link *notice.Listener) { go link.Close() }, c.link)
 	}
+	return err
 }
 
 // AwaitNotices returns once L1 has acted on every write that Redis has
@@ -155,14 +149,6 @@ func (c *Cache[K, V]) AwaitNotices(ctx context.Context) error {
 		return nil
 	}
 	return c.link.Sync(ctx)
-}
-
-// reset frees copies that have lost their epoch, unless they may yet be served as stale.
-func (c *Cache[K, V]) reset() {
-	c.absent.Clear()
-	if c.cfg.StaleIfError == 0 {
-		c.values.Clear()
-	}
 }
 
 // Close ends running loads, frees their leases and waits for background work.
@@ -208,13 +194,6 @@ func (c *Cache[K, V]) sleep(d time.Duration) bool {
 
 // Key returns the Redis key of k.
 func (c *Cache[K, V]) Key(k K) string { return wire.FormatKey(c.prefix, k) }
-
-func (c *Cache[K, V]) parse(key string) (k K, ok bool) {
-	if rest, ours := strings.CutPrefix(key, c.prefix); ours {
-		return wire.ParseKey[K](rest)
-	}
-	return k, false
-}
 
 // own returns k, given its Redis key, in memory that L1 may keep: a caller's
 // string may be part of a large buffer.

@@ -102,6 +102,9 @@ func (c *Cache[K, V]) settle(f *flight[K, V], cmds []redis.Cmder, values []wire.
 		c.CountBig(f.redisKey, r.Size)
 	}
 	away := r.State == Failed && errors.Is(r.Err, errs.ErrUnavailable)
+	if !f.owed {
+		c.sawRedis(away, r.Err)
+	}
 	switch {
 	case r.State == Found:
 		c.found(f, &r)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"sync"
 
 	"github.com/hotset-cache/hotset/internal/errs"
@@ -63,10 +62,6 @@ type ticket[K comparable, V any] struct {
 	boardedIn uint32 // an epoch
 }
 
-func (c *Cache[K, V]) shardOf(k K) *shard[K, V] {
-	return &c.shards[maphash.Comparable(c.seed, k)%shardCount]
-}
-
 // board puts a caller on k's current flight. If there is none, spare becomes
 // it. A nil ctx boards only to lead, and wants no load. now and epoch must have
 // been read during the call that is being served, before Redis is asked.
@@ -112,7 +107,7 @@ func (f *flight[K, V]) retire() bool {
 }
 
 // drop forgets all that is known about k, and all that is being learned.
-func (c *Cache[K, V]) drop(k K) {
+func (c *copies[K, V]) drop(k K) {
 	s := c.shardOf(k)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,7 +121,7 @@ func (c *Cache[K, V]) drop(k K) {
 	}
 	// Most notices are of keys that L1 lacks, and Peek takes no lock.
 	if _, held := c.values.Peek(k); held && c.values.Delete(k) {
-		c.counts.invalidated.Add(1)
+		c.invalidated.Add(1)
 	}
 	if c.absent.Len() > 0 {
 		c.absent.Delete(k)

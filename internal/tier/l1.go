@@ -61,6 +61,7 @@ func (c *Cache[K, V]) openL1() (err error) {
 	if c.values, err = engine.New(values); err != nil {
 		return err
 	}
+	c.copies.values = c.values
 	c.absent, err = engine.New(absent)
 	return err
 }

@@ -197,6 +197,7 @@ func (c *Cache[K, V]) complete(ctx context.Context, jobs []*job[K, V], free func
 		answers, err = c.readOrigin(ctx, keys)
 		return err
 	})
+	c.sawLoad(err)
 	if err != nil {
 		c.publish(jobs, slices.Repeat([]loaded[V]{{err: err}}, len(jobs)))
 		return
@@ -213,7 +214,12 @@ func (c *Cache[K, V]) readOrigin(ctx context.Context, keys []K) ([]loaded[V], er
 		return []loaded[V]{c.encode(keys[0], v, err == nil)}, nil
 	}
 	values, err := c.cfg.LoadMany(ctx, slices.Clone(keys)) // it may sort them
-	if err != nil && !errors.Is(err, errs.ErrNotFound) {
+	if errors.Is(err, errs.ErrNotFound) {
+		// A loop that gives up at the first absent key would have all the others cached as absent.
+		if len(keys) > 1 {
+			return nil, fmt.Errorf("LoadMany returned %q for %d keys; it must leave absent keys out instead", err, len(keys))
+		}
+	} else if err != nil {
 		return nil, err
 	}
 	answers := make([]loaded[V], len(keys))

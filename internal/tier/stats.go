@@ -81,7 +81,7 @@ type RedisStats struct {
 type counts[K comparable] struct {
 	l1, l2, misses stripe.Counter
 
-	stale, loads, loadErrors, invalidated atomic.Uint64
+	stale, loads, loadErrors atomic.Uint64
 
 	hot       *topk.Sketch[K]
 	nextDecay atomic.Int64
@@ -149,7 +149,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		Name:   c.cfg.Name,
 		L1Hits: n.l1.Load(), L2Hits: n.l2.Load(), Misses: n.misses.Load(),
 		StaleHits: n.stale.Load(), Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(),
-		Entries: c.values.Len(), Evicted: l1.Evicted, Expired: l1.Expired, Invalidated: n.invalidated.Load(),
+		Entries: c.values.Len(), Evicted: l1.Evicted, Expired: l1.Expired, Invalidated: c.invalidated.Load(),
 		Link:           LinkNone,
 		PendingDeletes: int(c.debts.count.Load()), LostDeletes: c.debts.lost.Load(),
 		Redis: RedisStats{
