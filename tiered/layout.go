@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -77,7 +78,7 @@ func (*layout[V]) Claim(key, token string, d time.Duration, seen *tier.Reply[V])
 	if seen.State == tier.Damaged {
 		return swapScript.Cmd(1, key, frame.Lease+token, tier.Millis(d), seen.Seen)
 	}
-	return swapScript.Cmd(1, key, frame.Lease+token, tier.Millis(d))
+	return redis.NewCmd(context.Background(), "set", key, frame.Lease+token, "px", tier.Millis(d), "nx")
 }
 
 func (*layout[V]) ClaimRefresh(key, token string, left time.Duration) *redis.Cmd {

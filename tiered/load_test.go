@@ -78,7 +78,7 @@ func TestACallerThatLeavesDuringACommandLeavesNoLease(t *testing.T) {
 	t.Parallel()
 	for name, command := range map[string]redistest.Match{
 		"read":  redistest.Key("c:k", "get"),
-		"claim": redistest.Key("c:k", "evalsha"),
+		"claim": redistest.Key("c:k", "set"),
 		"fill":  redistest.Key("loaded"),
 	} {
 		t.Run(name, func(t *testing.T) {

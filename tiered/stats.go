@@ -9,6 +9,8 @@ type (
 	Stats = tier.Stats
 	// RedisStats describes the traffic of all of hotset on one go-redis client.
 	RedisStats = tier.RedisStats
+	// A LatencyBucket counts the round trips that took UpTo or less.
+	LatencyBucket = tier.LatencyBucket
 	// A HotKey is a Redis key and an estimate of its recent reads.
 	HotKey = tier.HotKey
 	// Link is the state of the connections on which notices arrive.

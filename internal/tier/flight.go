@@ -72,6 +72,10 @@ func (c *Cache[K, V]) board(ctx context.Context, k K, spare *flight[K, V], now i
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	f, flying := s.flights[k]
+	if flying && !f.fetched && now > later(f.began, c.cfg.MaxLag) {
+		// Its connection may be silent for good, and its answer would be too old for this caller.
+		flying = !f.retire()
+	}
 	if !flying {
 		f = spare
 		f.shard, f.began, f.epoch, f.owed = s, now, epoch, c.debts.has(k)

@@ -101,7 +101,9 @@ func (c *Cache[K, V]) attempt(ctx context.Context, cmds []*redis.Cmd) []attempte
 			results[i].err = errs.ErrOutcomeUnknown
 			continue
 		}
-		results[i].applied, results[i].err = cmd.Bool()
+		if answer, err := cmd.Result(); !errors.Is(err, redis.Nil) {
+			results[i] = attempted{applied: err == nil && (answer == int64(1) || answer == "OK"), err: err}
+		}
 	}
 	return results
 }

@@ -36,7 +36,7 @@ func (c *Cache[K, V]) sawRedis(away bool, err error) {
 		if c.redisAway.ends() {
 			c.cfg.Logger.Info("hotset: Redis answers reads again")
 		}
-	case !errors.Is(err, context.Canceled) && c.redisAway.begins(c.clock.Now()):
+	case !c.closed.Load() && !errors.Is(err, context.Canceled) && c.redisAway.begins(c.clock.Now()):
 		c.cfg.Logger.Warn("hotset: Redis does not answer reads", "error", err)
 	}
 }

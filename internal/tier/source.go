@@ -46,8 +46,8 @@ type Reply[V any] struct {
 }
 
 // A Leaser knows how one Redis type is leased and filled. Each method builds an
-// atomic command that answers 1 if it took effect and 0 if not. Whatever
-// replaces or deletes the key must cancel its lease.
+// atomic command that answers 1 or OK if it took effect, and 0 or nil if not.
+// Whatever replaces or deletes the key must cancel its lease.
 type Leaser[V any] interface {
 	// Claim leases key for d, if it is still as Missing or Damaged as seen.
 	Claim(key, token string, d time.Duration, seen *Reply[V]) *redis.Cmd

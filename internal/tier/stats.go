@@ -7,6 +7,7 @@ import (
 
 	"github.com/hotset-cache/hotset/internal/stripe"
 	"github.com/hotset-cache/hotset/internal/topk"
+	"github.com/hotset-cache/hotset/internal/wire"
 )
 
 // BigValue is the size in bytes above which a value counts as big.
@@ -72,11 +73,15 @@ type HotKey struct {
 type RedisStats struct {
 	RoundTrips  uint64
 	Commands    uint64
-	Failures    uint64        // round trips without an answer
-	Time        time.Duration // spent on answered round trips
-	P50, P99    time.Duration // of one round trip
-	BreakerOpen bool          // calls to some node fail without trying
+	Failures    uint64          // round trips without an answer
+	Time        time.Duration   // spent on answered round trips
+	P50, P99    time.Duration   // of one round trip
+	Latency     []LatencyBucket // of answered round trips: cumulative, one for each doubling
+	BreakerOpen bool            // calls to some node fail without trying
 }
+
+// A LatencyBucket counts the round trips that took UpTo or less.
+type LatencyBucket = wire.LatencyBucket
 
 type counts[K comparable] struct {
 	l1, l2, misses stripe.Counter
@@ -154,7 +159,7 @@ func (c *Cache[K, V]) Stats() Stats {
 		PendingDeletes: int(c.debts.count.Load()), LostDeletes: c.debts.lost.Load(),
 		Redis: RedisStats{
 			RoundTrips: traffic.Pipelines, Commands: traffic.Commands, Failures: traffic.Failures,
-			Time: traffic.Total, P50: traffic.P50, P99: traffic.P99, BreakerOpen: traffic.BreakerOpen,
+			Time: traffic.Total, P50: traffic.P50, P99: traffic.P99, Latency: traffic.Latency, BreakerOpen: traffic.BreakerOpen,
 		},
 	}
 	if c.cfg.MaxBytes > 0 {

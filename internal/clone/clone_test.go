@@ -1,0 +1,147 @@
+package clone_test
+
+import (
+	"encoding/json"
+	"math/big"
+	"net/netip"
+	"reflect"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/internal/clone"
+)
+
+type (
+	inner struct{ Notes []string }
+	ids   []int16
+	tree  struct {
+		inner
+		Name   string
+		Seen   time.Time
+		Age    *int
+		IDs    ids
+		Grid   [2][]float64
+		Counts map[string]int
+		ByID   map[int8][]*tree
+		Kids   []tree
+	}
+)
+
+var samples = []string{
+	`{}`,
+	`{"Notes":[],"IDs":[],"Counts":{},"ByID":{},"Kids":[]}`,
+	`{"Notes":["a"],"Name":"n","Age":1,"IDs":[1,2,3],"Grid":[[1],[2]],"Counts":{"a":1},"ByID":{"1":[null,{"Age":2}]},"Kids":[{"IDs":[1,2,3,4,5,6]}]}`,
+}
+
+// references lists the addresses of all that can be changed through v.
+func references(v reflect.Value) (found []uintptr) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() {
+			found = append(references(v.Elem()), v.Pointer())
+		}
+	case reflect.Slice, reflect.Map, reflect.Array:
+		if v.Kind() == reflect.Map && !v.IsNil() || v.Kind() == reflect.Slice && v.Cap() > 0 {
+			found = append(found, v.Pointer())
+		}
+		for _, elem := range v.Seq2() {
+			found = append(found, references(elem)...)
+		}
+	case reflect.Struct:
+		for f, field := range v.Fields() {
+			if f.Type != reflect.TypeFor[time.Time]() {
+				found = append(found, references(field)...)
+			}
+		}
+	default:
+	}
+	return found
+}
+
+func checkCopy(t *testing.T, original tree) {
+	plan := clone.For[tree]()
+	if _, copyable := plan.Measure(original, 0); !copyable {
+		return // nested so deeply that it passes for a cycle
+	}
+	copied := plan.Copy(original)
+	require.Equal(t, original, copied)
+	theirs := references(reflect.ValueOf(original))
+	for _, address := range references(reflect.ValueOf(copied)) {
+		require.NotContains(t, theirs, address)
+	}
+}
+
+func FuzzACopyIsEqualAndSharesNothing(f *testing.F) {
+	for _, sample := range samples {
+		f.Add(sample)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		var original tree
+		_ = json.Unmarshal([]byte(text), &original) // what it leaves after an error is a value too
+		checkCopy(t, original)
+	})
+}
+
+func TestSpareCapacityIsNotShared(t *testing.T) {
+	checkCopy(t, tree{inner: inner{make([]string, 0, 8)}, IDs: make(ids, 0, 8), Kids: make([]tree, 1, 8)})
+}
+
+func TestWhatIsFlat(t *testing.T) {
+	assert.True(t, clone.For[string]().Flat())
+	assert.True(t, clone.For[struct {
+		Seen time.Time
+		From netip.Prefix
+		n    [3]int
+	}]().Flat())
+	assert.False(t, clone.For[*int]().Flat())
+	assert.False(t, clone.For[struct{ b []byte }]().Flat())
+	assert.False(t, clone.For[[1]any]().Flat())
+}
+
+func copyable[V any](v V) bool {
+	_, ok := clone.For[V]().Measure(v, 0)
+	return ok
+}
+
+func TestWhatReflectionCannotCopy(t *testing.T) {
+	assert.True(t, copyable(tree{Kids: []tree{{}}}))
+
+	loop := &tree{}
+	loop.ByID = map[int8][]*tree{0: {loop, loop}}
+	assert.False(t, copyable(loop))
+	assert.False(t, copyable(big.NewInt(1)))
+	assert.False(t, copyable([]any{1}))
+	assert.False(t, copyable(map[*int]int{}))
+	assert.False(t, copyable(struct{ F func() }{}))
+}
+
+func TestHiddenMemoryIsEstimatedFromTheEncoding(t *testing.T) {
+	type hidden struct{ rows []map[string]string }
+	size, _ := clone.For[hidden]().Measure(hidden{[]map[string]string{{"k": "v"}}}, 1000)
+	assert.Equal(t, 2000, size)
+}
+
+func TestMeasureIsCloseToTheHeap(t *testing.T) {
+	heap := func() float64 {
+		runtime.GC()
+		runtime.GC()
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		return float64(m.HeapAlloc)
+	}
+	for _, sample := range []string{samples[2], `{"Name":"` + strings.Repeat("n", 1100) + `"}`} {
+		values := make([]tree, 2000)
+		before := heap()
+		for i := range values {
+			require.NoError(t, json.Unmarshal([]byte(sample), &values[i]))
+		}
+		used := (heap() - before) / float64(len(values))
+		size, _ := clone.For[tree]().Measure(values[0], len(sample))
+		assert.InDelta(t, 1.15, float64(size)/used, 0.2)
+	}
+}
