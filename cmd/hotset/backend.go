@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/alicebob/miniredis/v2"
@@ -16,8 +19,10 @@ import (
 	"github.com/hotset-cache/hotset/tiered"
 )
 
-// keyTTL bounds the life of cache keys that a killed run leaves behind.
-const keyTTL = time.Hour
+const (
+	keyTTL       = time.Hour       // bounds the life of cache keys that a killed run leaves behind
+	probeTimeout = 5 * time.Second // for the server's first answer
+)
 
 // redisFlags say which server is L2.
 type redisFlags struct {
@@ -84,7 +89,7 @@ func parseRedisURL(text string) (*redis.Options, error) {
 	// take its pieces for a port, a path or a query, so none of their errors is passed on.
 	opts, err := redis.ParseURL(text)
 	if u, _ := url.Parse(text); err != nil || u.Host == "" && u.Path == "" || strings.Contains(u.Fragment, "@") {
-		return nil, errors.New("--redis takes a URL such as redis://user:password@host:6379/0 (rediss for TLS, unix for a socket), " +
+		return nil, errors.New("--redis takes a URL such as redis://host:6379/0 (rediss for TLS, unix for a socket), " +
 			"with go-redis's options as its query and any # / ? % in the password percent-encoded")
 	}
 	return opts, nil
@@ -99,9 +104,15 @@ func (b *backend) connect(ctx context.Context, rawURL string) error {
 	b.Address = opts.Addr
 	b.newClient = func() redis.UniversalClient { return redis.NewClient(new(*opts)) }
 
-	probe := b.newClient()
+	once := *opts
+	once.MaxRetries, once.DialerRetries, once.ContextTimeoutEnabled = -1, 1, true
+	probe := redis.NewClient(&once)
 	defer probe.Close()
-	if err := probe.Ping(ctx).Err(); err != nil {
+	soon, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if err := probe.Ping(soon).Err(); os.IsTimeout(err) {
+		return fmt.Errorf("no answer from %s; check the port, and that the URL starts with rediss only if the server has TLS", b.Address)
+	} else if err != nil {
 		return fmt.Errorf("cannot use Redis at %s: %w", b.Address, err)
 	}
 	if b.Cluster = probe.ClusterSlots(ctx).Err() == nil; b.Cluster {
@@ -127,6 +138,20 @@ func (b *backend) eachMaster(ctx context.Context, fn func(context.Context, *redi
 		return cluster.ForEachMaster(ctx, fn)
 	}
 	return fn(ctx, client.(*redis.Client))
+}
+
+// shortages counts the keys that the servers have evicted and the writes that they have refused
+// for lack of memory. A server that will not tell counts none.
+func (b *backend) shortages(ctx context.Context) int64 {
+	var total atomic.Int64
+	_ = b.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+		info := master.InfoMap(ctx)
+		evicted, _ := strconv.ParseInt(info.Item("Stats", "evicted_keys"), 10, 64)
+		refused, _ := strconv.ParseInt(strings.TrimPrefix(info.Item("Errorstats", "errorstat_OOM"), "count="), 10, 64)
+		total.Add(evicted + refused)
+		return nil
+	})
+	return total.Load()
 }
 
 // pattern also matches the keys of records, which have a prefix before the name.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -120,4 +121,28 @@ func TestAnOutageIsNotHiddenByTheOrigin(t *testing.T) {
 	var r report
 	invokeJSON(t, &r, "a\nb\n", "replay", "-", "--redis", "redis://"+proxy.Addr)
 	assert.Contains(t, strings.Join(r.Notes, "\n"), "Redis did not answer")
+}
+
+func TestAFullRedisIsNotHiddenByTheOrigin(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"noeviction", "allkeys-lru"} {
+		s := redistest.Start(t, "--maxmemory", "4mb", "--maxmemory-policy", policy)
+		notes := func(workload string) string {
+			var r report
+			invokeJSON(t, &r, "", "replay", workload, "--value-size", "10000", "--workers", "4", "--redis", s.URL())
+			return strings.Join(r.Notes, "\n")
+		}
+		assert.Contains(t, notes("loop:keys=500,requests=500"), "maxmemory", policy)
+		assert.NotContains(t, notes("loop:keys=5,requests=5"), "maxmemory", policy)
+	}
+}
+
+func TestASilentServerIsNamed(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer silent.Close()
+	status, _, errs := invoke(t.Context(), nil, "demo", "--redis", "rediss://"+silent.Addr().String()+"?dial_timeout=100ms")
+	assert.Equal(t, exitFailure, status)
+	assert.Contains(t, errs, "no answer from "+silent.Addr().String())
 }

@@ -91,7 +91,7 @@ func (r *report) text(workload string) string {
 	if r.Deletes.Requests > 0 {
 		row("deletes", "", r.Deletes)
 	}
-	fmt.Fprintf(w, "\n%s requests in %s, %d at a time: %s loads and %s round trips to Redis.\n",
+	fmt.Fprintf(w, "\n%s requests in %s, %d at a time. Loads: %s. Round trips to Redis: %s.\n",
 		count(r.Requests), brief(time.Duration(r.Seconds*float64(time.Second))), s.Workers, count(r.Loads), count(r.RoundTrips))
 	for _, note := range r.Notes {
 		fmt.Fprintln(w, "note:", note)

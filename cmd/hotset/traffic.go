@@ -132,11 +132,15 @@ func (t traffic) play(ctx context.Context, b *backend, src trace.Source) (*repor
 	}
 	defer p.cache.Close()
 
+	shortages := b.shortages(ctx)
 	start := time.Now()
 	if err = p.dispatch(ctx, src); err != nil && ctx.Err() == nil {
 		return nil, err
 	}
 	r := p.report(b, time.Since(start))
+	if b.shortages(context.WithoutCancel(ctx)) > shortages {
+		r.Notes = append(r.Notes, "Redis reached its maxmemory and evicted or refused keys, which lowers L2's share")
+	}
 	if err != nil {
 		r.Notes = append(r.Notes, "interrupted; the figures cover the requests until then")
 	}
