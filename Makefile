@@ -5,6 +5,7 @@ TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hotset/bin
 
 NESTED := $(patsubst ./%/go.mod,%,$(shell find . -mindepth 2 -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
 COMPAT = $(sort $(dir $(filter-out $(addprefix ./,$(addsuffix /%,$(NESTED))),$(shell grep -rl --include='*_test.go' '^func Test.*Compat' .))))
+COMPAT_SERVERS := redis-server redis7-server redis8-server valkey-server kvrocks nutcracker
 PLATFORMS := linux/386 darwin/arm64 windows/amd64
 
 # The race detector needs a C compiler. Most tests wait on servers, so more run at once than there are cores.
@@ -16,7 +17,7 @@ each = @for module in $(1); do echo "$$module: $(2)"; (cd $$module && $(2)) || e
 
 export PATH := $(PATH):$(TOOLS)
 
-.PHONY: test test-compat test-nested test-386 test-install chaos mutants lint vet cross ci
+.PHONY: test test-compat test-nested test-386 test-install chaos mutants lint cross tools
 .NOTPARALLEL:
 
 test:
@@ -24,12 +25,14 @@ test:
 	$(GOTEST) ./...
 
 test-compat:
-	@scripts/need redis-server redis7-server redis8-server valkey-server kvrocks nutcracker
+	@scripts/need $(COMPAT_SERVERS)
 	HOTSET_COMPAT=1 $(GOTEST) -run Compat $(COMPAT)
 
+# The peers' module is benchmarks, and slow to compile a second time for the race detector.
 test-nested:
 	@scripts/need redis-server postgres
-	$(call each,$(NESTED),$(GOTEST) ./...)
+	$(call each,$(filter-out bench/peers,$(NESTED)),$(GOTEST) ./...)
+	$(call each,bench/peers,go test -vet=off $(TESTFLAGS) ./...)
 
 test-386:
 	GOARCH=386 go test -vet=off $(TESTFLAGS) ./engine
@@ -46,12 +49,10 @@ mutants:
 	@scripts/need redis-server
 	go test -count=1 -tags mutants -run TestChaosCatches -v ./tiered
 
+# This includes go vet's checks, which is why the tests turn theirs off.
 lint:
 	@scripts/need $(GOLANGCI)
 	$(call each,. $(NESTED),$(GOLANGCI) run)
-
-vet:
-	$(call each,. $(NESTED),go vet ./...)
 
 # Nothing built here is run, so the optimizer's time is saved.
 cross:
@@ -60,4 +61,6 @@ cross:
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -gcflags='all=-N -l -dwarf=false' -ldflags=-w ./... || exit; \
 	done
 
-ci: vet lint cross test-install test-386 test-nested test-compat test
+tools:
+	@scripts/need $(COMPAT_SERVERS) postgres $(GOLANGCI)
+	$(call each,. $(NESTED),go mod download)

@@ -51,6 +51,7 @@ func snapshot(t *testing.T) shell {
 	repo.run("git", "init", "-q", "-b", "main")
 	repo.run("git", "--work-tree", tree, "add", "-A")
 	repo.run("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-qm", "Snapshot")
+	repo.run("git", "reset", "-q", "--hard")
 	return repo
 }
 
@@ -78,25 +79,39 @@ func TestInstall(t *testing.T) {
 		"GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw", "GOSUMDB=off", "GOWORK=off", "GIT_ALLOW_PROTOCOL=file",
 	}
 
+	at := func(version string) func(shell) {
+		return func(user shell) {
+			user.run("go", "install", module+"/cmd/hotset@"+version)
+			user.run("go", "get", module+"/tiered@"+version)
+		}
+	}
+
 	t.Run("from a module zip", func(t *testing.T) {
-		tryAsNewUser(t, "v0.0.1", append(isolated, "GOPROXY="+publish(repo, "v0.0.1")+","+proxies))
+		tryAsNewUser(t, append(isolated, "GOPROXY="+publish(repo, "v0.0.1")+","+proxies), at("v0.0.1"))
 	})
 	t.Run("from a git URL", func(t *testing.T) {
-		tryAsNewUser(t, "main", append(isolated, "GOPROXY="+proxies, "GOPRIVATE="+module, "GIT_CONFIG_COUNT=1",
-			"GIT_CONFIG_KEY_0=url.file://"+repo.dir+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module))
+		tryAsNewUser(t, append(isolated, "GOPROXY="+proxies, "GOPRIVATE="+module, "GIT_CONFIG_COUNT=1",
+			"GIT_CONFIG_KEY_0=url.file://"+repo.dir+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module), at("main"))
+	})
+	t.Run("from a checkout", func(t *testing.T) {
+		tryAsNewUser(t, append(isolated, "GOPROXY="+proxies), func(user shell) {
+			user.run("go", "-C", repo.dir, "install", "./cmd/hotset")
+			user.run("go", "mod", "edit", "-replace", module+"="+repo.dir)
+			user.run("go", "get", ".")
+		})
 	})
 }
 
-func tryAsNewUser(t *testing.T, version string, env []string) {
+// tryAsNewUser calls obtain in a new module that holds the README's example. It must install the
+// command, and add the library to that module.
+func tryAsNewUser(t *testing.T, env []string, obtain func(user shell)) {
 	bin := t.TempDir()
 	user := shell{t: t, dir: t.TempDir(), env: append(env, "GOBIN="+bin, "REDIS_URL="+redistest.Start(t).URL())}
-
-	user.run("go", "install", module+"/cmd/hotset@"+version)
-	assert.Contains(t, user.run(filepath.Join(bin, "hotset"), "demo"), "miniredis")
-
 	user.write("main.go", files(t, ".go")["examples/quickstart/main.go"])
 	user.run("go", "mod", "init", "example.com/app")
-	user.run("go", "get", module+"/tiered@"+version)
+	obtain(user)
+
+	assert.Contains(t, user.run(filepath.Join(bin, "hotset"), "demo"), "miniredis")
 	assert.Equal(t, "loading user 42\n{Ada} <nil>\n{Ada} <nil>", user.run("go", "run", "."))
 	assert.Equal(t, "{Ada} <nil>\n{Ada} <nil>", user.run("go", "run", "."), "a second process finds the user in Redis")
 
