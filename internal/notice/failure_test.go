@@ -8,8 +8,11 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -216,5 +219,31 @@ func TestCluster(t *testing.T) {
 			eventually(t, "a new epoch", func() bool { return e.Epoch() != before })
 			e.hears(cluster.Client(), key)
 		}
+	})
+}
+
+func TestFleetReturnsSpreadOutAndSoon(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		const instances, outage = 50, time.Minute
+		back := time.Now().Add(outage)
+		returns := make(chan time.Duration, instances)
+		for range instances {
+			first := sync.OnceFunc(func() { returns <- time.Since(back) })
+			rdb := redis.NewClient(&redis.Options{Dialer: func(context.Context, string, string) (net.Conn, error) {
+				if time.Now().After(back) {
+					first()
+				}
+				return nil, syscall.ECONNREFUSED
+			}})
+			t.Cleanup(func() { _ = rdb.Close() })
+			listen(t, rdb)
+		}
+		var waits []time.Duration
+		for range instances {
+			waits = append(waits, <-returns)
+		}
+		assert.Greater(t, slices.Max(waits)-slices.Min(waits), 500*time.Millisecond)
+		assert.Less(t, slices.Max(waits), 2*time.Second)
 	})
 }

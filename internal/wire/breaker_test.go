@@ -2,6 +2,7 @@ package wire
 
 import (
 	"io"
+	"slices"
 	"testing"
 	"time"
 
@@ -37,6 +38,16 @@ func TestProbesThatHangComeEverMoreSeldom(t *testing.T) {
 		}
 	}
 	assert.InDelta(t, 8, probes, 2, "25 if they were answered")
+}
+
+func TestBreakersThatOpenTogetherProbeApart(t *testing.T) {
+	var next []time.Duration
+	for range 100 {
+		b := opened(time.Hour)
+		_, _ = b.refuse(time.Hour)
+		next = append(next, b.nextProbe)
+	}
+	assert.Greater(t, slices.Max(next)-slices.Min(next), probeEvery/2)
 }
 
 func TestFirstCallAfterAQuietSpellIsTried(t *testing.T) {

@@ -188,6 +188,22 @@ func TestStuckConnectionHoldsUpNoOneElse(t *testing.T) {
 	wg.Wait()
 }
 
+func TestCallQueuedJustBehindAStuckPipelineIsSent(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	rdb := s.Client()
+	c := connect(t, rdb)
+	rdb.AddHook(hook(func(cmds []redis.Cmder, next func() error) error {
+		if cmds[0].Name() == "mget" { // stuck until a call that arrives at once has ended
+			assert.NoError(t, c.Write(bg, incr("n")))
+		}
+		return next()
+	}))
+	_, err := fetch(bg, c, "a", "b", "c")
+	require.NoError(t, err)
+	assert.Equal(t, "1", s.Do("GET", "n").Val())
+}
+
 func TestBreakerFailsFastThroughSilenceAndRecovers(t *testing.T) {
 	t.Parallel()
 	s, p, c := proxied(t, func(o *redis.Options) { o.ReadTimeout = time.Hour })

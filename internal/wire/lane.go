@@ -32,8 +32,9 @@ type lane struct {
 	mu         sync.Mutex
 	queue      []op // from head on
 	head       int
-	senders    int // pipelines in flight
-	flying     int // ops in them
+	torn       bool // the queue starts with the rest of a call, which should not cost it a second round trip
+	senders    int  // pipelines in flight
+	flying     int  // ops in them
 	lastSent   time.Duration
 	writtenOff time.Duration // pipelines sent up to this time no longer count as in flight
 	stuck      int           // written off, and not yet ended
@@ -92,13 +93,16 @@ func (l *lane) hire() *batch {
 	t := max(now(), l.lastSent+1) // so that it tells pipelines apart
 	// Matching what is in flight splits a crowd of callers into two even
 	// pipelines: Redis works on one while the other is read and refilled.
-	if l.queued() < min(l.flying, l.client.opts.MaxCommands) && t-l.lastSent < farAway {
+	if !l.torn && l.queued() < min(l.flying, l.client.opts.MaxCommands) && t-l.lastSent < farAway {
 		return nil
 	}
 	l.senders++
 	l.lastSent = t
 	b := newBatch(l, t)
-	l.drop(b.take(l.queue[l.head:]))
+	waiting := l.queue[l.head:]
+	n := b.take(waiting)
+	l.torn = n < len(waiting) && waiting[n].call == waiting[n-1].call
+	l.drop(n)
 	b.taken = len(b.ops)
 	l.flying += b.taken
 	if b.taken > 0 {
@@ -177,7 +181,7 @@ func (l *lane) strike(n int, cause error) {
 	err := l.breaker.strike(now(), n, cause)
 	var ops []op
 	if err != nil {
-		ops, l.queue, l.head = l.queue[l.head:], nil, 0
+		ops, l.queue, l.head, l.torn = l.queue[l.head:], nil, 0, false
 		// Stuck connections must not hold up new ones once the server is back.
 		l.stuck += l.senders
 		l.senders, l.flying, l.writtenOff = 0, 0, l.lastSent
@@ -193,6 +197,9 @@ func (l *lane) strike(n int, cause error) {
 // counts its runs, not the time, so that a frozen process does not blame Redis.
 func (l *lane) watch() {
 	l.mu.Lock()
+	if b := l.hire(); b != nil { // it queued behind a pipeline that got stuck, and nothing came after
+		go l.drain(b)
+	}
 	inFlight := l.senders > 0
 	stuck := l.stuck > 0 && l.breaker.open(now())
 	if stuck {

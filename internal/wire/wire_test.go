@@ -214,6 +214,19 @@ func TestLongCallsKeepToTheLimits(t *testing.T) {
 	}
 }
 
+func TestCallOverTheLimitStillTakesOneRoundTrip(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	c := connect(t, rdb)
+	rdb.AddHook(hook(func(_ []redis.Cmder, next func() error) error {
+		assert.Zero(t, c.Queued(), "the rest waits for the first pipeline")
+		return next()
+	}))
+	_, err := fetch(bg, c, make([]string, 101)...)
+	require.NoError(t, err)
+	assert.EqualValues(t, 2, c.Stats().Pipelines)
+}
+
 func TestLargeValuesAreSpreadOverPipelines(t *testing.T) {
 	t.Parallel()
 	c := connect(t, redistest.Start(t).Client())
