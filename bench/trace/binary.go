@@ -40,39 +40,40 @@ func (r *records) errorf(format string, args ...any) error {
 }
 
 func cache2kParser(r *records) parser {
-	return func() (Request, error) {
+	return func(req *Request) error {
 		b, err := r.next(4)
 		if err != nil {
-			return Request{}, err
+			return err
 		}
-		return Request{Key: uint64(binary.BigEndian.Uint32(b))}, nil
+		req.Key = uint64(binary.BigEndian.Uint32(b))
+		return nil
 	}
 }
 
 func oracleParser(r *records) parser {
 	var clock timeline
-	return func() (Request, error) {
+	return func(req *Request) error {
 		b, err := r.next(oracleSize)
 		if err != nil {
-			return Request{}, err
+			return err
 		}
-		req, err := parseOracle(b, &clock)
-		if err != nil {
-			return Request{}, r.errorf("not an oracleGeneral record: %w", err)
+		if err := parseOracle(req, b, &clock); err != nil {
+			return r.errorf("not an oracleGeneral record: %w", err)
 		}
-		return req, nil
+		return nil
 	}
 }
 
 // parseOracle uses the position of the next access only as a check: it counts
 // in the uncut trace, but no trace has 2^40 requests.
-func parseOracle(b []byte, clock *timeline) (Request, error) {
+func parseOracle(req *Request, b []byte, clock *timeline) (err error) {
 	le := binary.LittleEndian
 	if next := le.Uint64(b[16:]); next > 1<<40 && next != math.MaxUint64 && next != math.MaxInt64 {
-		return Request{}, fmt.Errorf("the next access is at position %d", next)
+		return fmt.Errorf("the next access is at position %d", next)
 	}
-	now, err := clock.at(float64(le.Uint32(b)))
-	return Request{Key: le.Uint64(b[4:]), Size: le.Uint32(b[12:]), Time: now}, err
+	req.Key, req.Size = le.Uint64(b[4:]), le.Uint32(b[12:])
+	req.Time, err = clock.at(float64(le.Uint32(b)))
+	return err
 }
 
 // looksLikeOracle judges by the first records, so that damage further down is
@@ -82,7 +83,7 @@ func looksLikeOracle(head []byte) bool {
 	n := min(len(head)/oracleSize, 16)
 	for i := range n {
 		b := head[i*oracleSize:]
-		if _, err := parseOracle(b, &clock); err != nil || binary.LittleEndian.Uint64(b[16:]) == 0 {
+		if parseOracle(new(Request), b, &clock) != nil || binary.LittleEndian.Uint64(b[16:]) == 0 {
 			return false
 		}
 	}

@@ -87,11 +87,11 @@ func (p *csvParser) describe() string {
 	return strings.Join(parts, ", ")
 }
 
-func (p *csvParser) next() (Request, error) {
+func (p *csvParser) next(req *Request) error {
 	for {
 		fields, err := p.in.Read()
 		if err != nil {
-			return Request{}, p.readError(err)
+			return p.readError(err)
 		}
 		p.lastLine, _ = p.in.FieldPos(0)
 		p.bound.length = 0
@@ -101,19 +101,18 @@ func (p *csvParser) next() (Request, error) {
 			continue
 		}
 		p.total = p.width > 1 && (strings.EqualFold(fields[0], "total") || strings.EqualFold(fields[0], "sum"))
-		var req Request
 		switch {
 		case len(fields) >= p.width && len(filled) <= p.width:
-			req, err = p.request(fields)
+			err = p.request(req, fields)
 		case strings.HasPrefix(fields[0], "#"):
 			continue
 		default:
 			err = fmt.Errorf("%d fields separated by %q, where the other rows have %d", len(fields), p.separator, p.width)
 		}
 		if err != nil {
-			return Request{}, fmt.Errorf("line %d: %w", p.header.line+p.lastLine, err)
+			return fmt.Errorf("line %d: %w", p.header.line+p.lastLine, err)
 		}
-		return req, nil
+		return nil
 	}
 }
 
@@ -131,29 +130,29 @@ func (p *csvParser) readError(err error) error {
 	return fmt.Errorf("line %d: %w", p.header.line+line, err)
 }
 
-func (p *csvParser) request(fields []string) (req Request, err error) {
+func (p *csvParser) request(req *Request, fields []string) (err error) {
 	key := fields[p.key]
 	switch {
 	case key == "":
-		return req, fmt.Errorf("the key in column %s is empty", p.name(p.key))
+		return fmt.Errorf("the key in column %s is empty", p.name(p.key))
 	case isRounded(key):
-		return req, fmt.Errorf("the key %s is a number that a spreadsheet has rounded; export the column as text", quote(key))
+		return fmt.Errorf("the key %s is a number that a spreadsheet has rounded; export the column as text", quote(key))
 	case strings.IndexByte(key, 0) >= 0:
-		return req, errors.New("byte 0x00 is not text")
+		return errors.New("byte 0x00 is not text")
 	}
 	req.Key = xxhash.Sum64String(key)
 	if p.op >= 0 && !req.setOp(fields[p.op]) {
-		return req, unusable("Options.OpColumn", fmt.Errorf("%s is not an operation such as get, set or delete", quote(fields[p.op])))
+		return unusable("Options.OpColumn", fmt.Errorf("%s is not an operation such as get, set or delete", quote(fields[p.op])))
 	}
 	if p.size >= 0 && (req.Op != Delete || fields[p.size] != "") {
 		if req.Size, err = parseWhole(fields[p.size], "bytes"); err != nil {
-			return req, unusable("Options.SizeColumn", err)
+			return unusable("Options.SizeColumn", err)
 		}
 	}
 	if p.keySize >= 0 {
 		size, err := parseWhole(fields[p.keySize], "bytes")
 		if err != nil {
-			return req, err
+			return err
 		}
 		req.Size += min(size, math.MaxUint32-req.Size)
 	}
@@ -161,16 +160,16 @@ func (p *csvParser) request(fields []string) (req Request, err error) {
 	if p.ttl >= 0 && fields[p.ttl] != "" && fields[p.ttl] != "-1" {
 		seconds, err := parseWhole(fields[p.ttl], "seconds")
 		if err != nil {
-			return req, unusable("Options.TTLColumn", err)
+			return unusable("Options.TTLColumn", err)
 		}
 		req.TTL = lifetime(float64(seconds))
 	}
 	if p.time >= 0 {
 		if req.Time, err = p.parseTime(fields[p.time]); err != nil {
-			return req, unusable("Options.TimeColumn", err)
+			return unusable("Options.TimeColumn", err)
 		}
 	}
-	return req, nil
+	return nil
 }
 
 func unusable(option string, err error) error {

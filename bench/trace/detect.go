@@ -57,7 +57,8 @@ func chooseFormat(opts Options, found Format, head []byte) (Format, error) {
 	switch {
 	case asked == Auto:
 		return found, err
-	case asked == Lines && found != Lines && err == nil && (found != CSV || hasNamedColumns(head)):
+	case asked == CSV && found == LIRS && opts.KeyColumn == "" && opts.Header == "",
+		asked == Lines && found != Lines && err == nil && (found != CSV || hasNamedColumns(head)):
 		return "", mistaken("line 1", asked, found)
 	}
 	// The other text formats are strict enough to refuse a stranger themselves.
@@ -91,7 +92,7 @@ func sniffText(head []byte, name string) (Format, error) {
 		return CSV, nil
 	case hasNamedColumns(head):
 		return CSV, nil
-	case numbersOnly(lines) && slices.ContainsFunc(lines, isCheckpoint):
+	case (numbersOnly(lines) || numeric(lines)) && slices.ContainsFunc(lines, isCheckpoint):
 		return LIRS, nil
 	case len(lines) > 2 && !numbersOnly(lines[:1]) && numbersOnly(lines[1:]):
 		return "", fmt.Errorf("line 1: %s stands above a list of numbers; set Options.Header to yes to skip it, or Options.Format to lines if it is a key",
@@ -131,11 +132,18 @@ func headLines(head []byte) [][]byte {
 	return lines
 }
 
-func numbersOnly(lines [][]byte) bool {
-	return !slices.ContainsFunc(lines, func(line []byte) bool {
-		_, ok := parseUint(line)
-		return !ok && !isCheckpoint(line)
-	})
+func numbersOnly(lines [][]byte) bool { return countWords(lines) == 0 }
+
+// numeric reports whether lines are numbers but for what may be damage.
+func numeric(lines [][]byte) bool { return 100*countWords(lines) < len(lines) && len(lines) >= 100 }
+
+func countWords(lines [][]byte) (n int) {
+	for _, line := range lines {
+		if _, ok := parseUint(line); !ok && !isCheckpoint(line) {
+			n++
+		}
+	}
+	return n
 }
 
 // controlByte returns the index of the first byte that text never holds, or -1.
@@ -160,6 +168,10 @@ func archive(head []byte) string {
 		{0, "\x04\x22\x4d\x18", "an lz4 file"},
 		{0, "\x1f\x8b\x08", "compressed twice"},
 		{0, "\x28\xb5\x2f\xfd", "compressed twice or cut short"},
+		{0, "PAR1", "a Parquet file"},
+		{0, "REDIS00", "a Redis dump, which holds no requests"},
+		{0, "SQLite format", "an SQLite database"},
+		{0, "\x89PNG", "an image"},
 		{257, "ustar", "a tar archive"},
 	} {
 		if len(head) > a.offset && bytes.HasPrefix(head[a.offset:], []byte(a.magic)) && controlByte(head) >= 0 {

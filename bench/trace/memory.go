@@ -3,6 +3,7 @@ package trace
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -55,7 +56,10 @@ type block struct {
 }
 
 // Load reads src to its end. A trace may have 2^31-1 requests and 2^30 keys.
-func Load(src Source) (*Trace, error) {
+func Load(src Source) (*Trace, error) { return LoadContext(context.Background(), src) }
+
+// LoadContext is [Load], but gives up between batches of requests once ctx ends.
+func LoadContext(ctx context.Context, src Source) (*Trace, error) {
 	b := builder{
 		trace:    &Trace{ttls: []time.Duration{0}},
 		numbers:  newNumbering(),
@@ -67,7 +71,7 @@ func Load(src Source) (*Trace, error) {
 	batch, spare := make([]Request, blockSize), make([]Request, blockSize)
 	for more := true; more; batch, spare = spare, batch {
 		filled, err := fill(src, batch)
-		if err := cmp.Or(adding.Wait(), err); err != nil {
+		if err := cmp.Or(adding.Wait(), ctx.Err(), err); err != nil {
 			return nil, err
 		}
 		adding.Go(func() error { return b.add(filled) })
@@ -95,8 +99,15 @@ func LoadFile(path string, opts Options) (*Trace, error) {
 
 // fill returns less than the whole batch only at the end of src.
 func fill(src Source, batch []Request) (_ []Request, err error) {
+	// Passing a request by value costs as much as parsing a short line.
+	reader, inPlace := src.(*Reader)
 	for i := range batch {
-		if batch[i], err = src.Next(); err == nil {
+		if inPlace {
+			err = reader.read(&batch[i])
+		} else {
+			batch[i], err = src.Next()
+		}
+		if err == nil {
 			continue
 		}
 		if errors.Is(err, io.EOF) {

@@ -42,26 +42,27 @@ func newMonitor(l *lines) *monitor {
 	return &monitor{lines: l, spaces: map[uint64]uint64{}, skipped: map[string]int64{}}
 }
 
-func (m *monitor) next() (Request, error) {
+func (m *monitor) next(req *Request) error {
 	for m.taken == len(m.queue) {
 		line, err := m.lines.next()
 		if err != nil {
-			return Request{}, err
+			return err
 		}
 		if string(line) == "OK" {
 			continue
 		}
 		if !m.line.parse(line) {
-			return Request{}, m.lines.malformed(line, `a MONITOR line (time [db client] "command" "argument"...)`)
+			return m.lines.malformed(line, `a MONITOR line (time [db client] "command" "argument"...)`)
 		}
 		if m.now, err = m.clock.at(m.line.seconds); err != nil {
-			return Request{}, m.lines.errorf("%w", err)
+			return m.lines.errorf("%w", err)
 		}
 		m.queue, m.taken = m.queue[:0], 0
 		m.translate(m.line.args[0], m.line.args[1:])
 	}
+	*req = m.queue[m.taken]
 	m.taken++
-	return m.queue[m.taken-1], nil
+	return nil
 }
 
 func (m *monitor) translate(command []byte, args [][]byte) {

@@ -20,9 +20,9 @@ const headSize = 64 << 10
 
 var errEmpty = errors.New("the trace holds no requests")
 
-// parser returns a format's next request, or io.EOF. Its other errors give the
-// line or offset.
-type parser func() (Request, error)
+// parser fills in a zero request with a format's next, or returns io.EOF. Its
+// other errors give the line or offset.
+type parser func(*Request) error
 
 // Reader streams a trace from a file. It is a [Source].
 type Reader struct {
@@ -32,6 +32,8 @@ type Reader struct {
 	count   int64
 	err     error
 	closers []io.Closer
+	// latest spares Next an allocation.
+	latest Request
 	// finish completes info with what only the end of the stream tells.
 	finish func(*Info)
 }
@@ -119,25 +121,32 @@ func (r *Reader) newParser(in *bufio.Reader, head []byte) (parser, error) {
 		r.info.Times, r.finish = true, p.finish
 		return p.next, err
 	default:
-		return keyParser(newLines(in), r.opts.Format == Auto && numbersOnly(headLines(head))), nil
+		return keyParser(newLines(in), r.opts.Format == Auto && numeric(headLines(head))), nil
 	}
 }
 
 // Next returns the next request, or io.EOF after the last. A trace without any
 // request is an error. After an error, Next keeps returning it.
 func (r *Reader) Next() (Request, error) {
-	if r.err != nil {
-		return Request{}, r.err
+	if err := r.read(&r.latest); err != nil {
+		return Request{}, err
 	}
-	req, err := r.parse()
-	if err != nil {
+	return r.latest, nil
+}
+
+func (r *Reader) read(req *Request) error {
+	if r.err != nil {
+		return r.err
+	}
+	*req = Request{}
+	if err := r.parse(req); err != nil {
 		r.err = r.explain(err)
-		return Request{}, r.err
+		return r.err
 	}
 	if r.count++; r.count == r.opts.Limit {
 		r.err = io.EOF
 	}
-	return req, nil
+	return nil
 }
 
 func (r *Reader) explain(err error) error {

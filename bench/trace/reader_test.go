@@ -123,8 +123,8 @@ func TestEachFormatIsRecognisedPlainOrCompressed(t *testing.T) {
 func TestNoFormatReadsAnothersFile(t *testing.T) {
 	for _, file := range samples {
 		for _, as := range samples {
-			// Any keys are a table of one column, and a table's lines are keys.
-			if file.format == as.format || as.format == trace.CSV && (file.format == trace.Lines || file.format == trace.LIRS) {
+			// Any keys are a table of one column.
+			if file.format == as.format || as.format == trace.CSV && file.format == trace.Lines {
 				continue
 			}
 			_, _, err := read(file.content, trace.Options{Format: as.format})
@@ -152,6 +152,9 @@ func TestDamagedAndMistakenFilesAreRefusedWithTheirPlace(t *testing.T) {
 		"gzip without checksum": {strings.TrimSuffix(gzipped(long), gzipped(long)[len(gzipped(long))-8:]), trace.Options{}, `line 30001: .*cut short`},
 		"zstd cut":              {zstded(long + long)[:len(zstded(long+long))-9], trace.Options{}, `cut short`},
 		"zip":                   {"PK\x03\x04\x00", trace.Options{}, `zip archive`},
+		"Parquet":               {"PAR1\x15\x04\x00\x00", trace.Options{Format: trace.Cache2k}, `offset 0: .*Parquet`},
+		"a word in LIRS":        {"*\n" + strings.Repeat("7\n", 200) + "ERROR\n", trace.Options{}, `line 202: "ERROR" is not a LIRS line`},
+		"a word among numbers":  {manyLines("%d\n") + "ERROR\n", trace.Options{}, `line 30001: "ERROR" .*Options.Format to lines`},
 		"JSON":                  {`{"key":1}` + "\n", trace.Options{}, `JSON`},
 		"HTML":                  {"<html>\n<body>\n", trace.Options{}, `HTML`},
 		"table without header":  {"1,a\n2,b\n", trace.Options{}, `line 1: .*Options.KeyColumn`},
@@ -238,6 +241,9 @@ func TestKeysThatResembleAHeaderOrATableAreKeys(t *testing.T) {
 		{[]string{"/path", "/a", "/b"}, trace.Auto},
 		{[]string{"home", "key", "id"}, trace.Auto},
 		{[]string{"a,b", "c", "d"}, trace.Auto},
+		{[]string{"1", "2", "three"}, trace.Auto},
+		{strings.Fields(strings.Repeat("7 ", 200) + "-1"), trace.Auto},
+		{strings.Fields(strings.Repeat("7 ", 200) + "home"), trace.Lines},
 		{[]string{"red shoes", "blue hat"}, trace.Lines},
 	} {
 		got, _, err := read(strings.Join(c.keys, "\n"), trace.Options{Format: c.format})
@@ -266,6 +272,8 @@ func FuzzReader(f *testing.F) {
 		f.Add([]byte(s.content), uint8(i+2))
 	}
 	f.Add([]byte(goldenRecording), uint8(1))
+	f.Add([]byte("Title\n7;a;1;10;3;get;0\n8;b;3;20;3;incr;60\n"), uint8(0))
+	f.Add([]byte("time,key\n1/2/2025 1:00 PM,a\n13/2/2025 10:00:01,b\n"), uint8(0))
 	f.Add([]byte("Title\n\nTime;Op;\"Key\";TTL\r\n2025-01-01 10:00:00;SET;\"a;\"\"b\";5,0\r\n"), uint8(0))
 	f.Add([]byte(`1.5 [0 lua] "set" "k" "v" "GET" "PXAT" "9000"`+"\n"+`2 [1 a] "zinter" "1" "k"`+"\n"+`3 [1 a] "getex" "k" "ex" "1"`), uint8(0))
 	f.Fuzz(func(t *testing.T, content []byte, format uint8) {
@@ -284,6 +292,8 @@ func FuzzReader(f *testing.F) {
 func BenchmarkRead(b *testing.B) {
 	for _, c := range []struct{ name, content string }{
 		{"lines", manyLines("user:%d\n")},
+		{"arc", "0 1 0 0\n1 1 0 1\n" + manyLines("%d 1 0 2\n")},
+		{"cache2k", strings.Repeat("\x00\x01\x02\x03", 30_000)},
 		{"csv", "time,key,size\n" + manyLines("1700000000.25,user:%d,512\n")},
 		{"twitter", manyLines("1,user:%d,10,512,3,get,0\n")},
 		{"monitor", manyLines("1700000000.250000 [0 127.0.0.1:50000] \"GET\" \"user:%d\"\n")},
@@ -295,7 +305,7 @@ func BenchmarkRead(b *testing.B) {
 			requests := 0
 			b.SetBytes(int64(len(content)))
 			for b.Loop() {
-				r, err := trace.NewReader(strings.NewReader(content), trace.Options{})
+				r, err := trace.NewReader(strings.NewReader(content), trace.Options{Name: c.name})
 				require.NoError(b, err)
 				tr, err := trace.Load(r)
 				require.NoError(b, err)

@@ -96,26 +96,27 @@ func newPlayback(r *records) (*playback, error) {
 	return p, nil
 }
 
-func (p *playback) next() (Request, error) {
+func (p *playback) next(req *Request) error {
 	for len(p.keys) == 0 {
 		if p.frame.last {
 			if _, err := p.records.next(1); err != nil {
-				return Request{}, err
+				return err
 			}
-			return Request{}, p.records.errorf("data follows the end of the recording; recordings hash keys differently and cannot be joined")
+			return p.records.errorf("data follows the end of the recording; recordings hash keys differently and cannot be joined")
 		}
 		err := p.readFrame()
 		if errors.Is(err, io.EOF) {
 			err = p.records.errorf("the recording was not closed: %w", io.ErrUnexpectedEOF)
 		}
 		if err != nil {
-			return Request{}, err
+			return err
 		}
 	}
 	key := binary.LittleEndian.Uint64(p.keys)
 	p.keys = p.keys[8:]
 	p.played++
-	return Request{Key: key, Time: p.frame.elapsed}, nil
+	req.Key, req.Time = key, p.frame.elapsed
+	return nil
 }
 
 func (p *playback) readFrame() error {

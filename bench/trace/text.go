@@ -81,21 +81,27 @@ func (l *lines) malformed(line []byte, want string) error {
 	return l.errorf("%s is not %s", quote(line), want)
 }
 
-// keyParser reads a key per line. A file that began with numbers only may be
-// LIRS with its first checkpoint far down.
-func keyParser(l *lines, skipCheckpoints bool) parser {
-	return func() (Request, error) {
+// keyParser reads a key per line. In a file that was found to be numbers, a word
+// is damage, and * may be the first checkpoint of LIRS.
+func keyParser(l *lines, numbers bool) parser {
+	return func(req *Request) error {
 		for {
 			line, err := l.next()
 			if err != nil {
-				return Request{}, err
+				return err
 			}
-			if i := controlByte(line); i >= 0 {
-				return Request{}, l.errorf("byte 0x%02x is not text", line[i])
+			if _, ok := parseUint(line); !ok {
+				switch i := controlByte(line); {
+				case i >= 0:
+					return l.errorf("byte 0x%02x is not text", line[i])
+				case numbers && isCheckpoint(line):
+					continue
+				case numbers && !isNumber(string(line)):
+					return l.errorf("%s stands in a list of numbers; set Options.Format to lines if it is a key", quote(line))
+				}
 			}
-			if !skipCheckpoints || !isCheckpoint(line) {
-				return Request{Key: xxhash.Sum64(line)}, nil
-			}
+			req.Key = xxhash.Sum64(line)
+			return nil
 		}
 	}
 }
@@ -103,17 +109,18 @@ func keyParser(l *lines, skipCheckpoints bool) parser {
 func isCheckpoint(line []byte) bool { return len(line) == 1 && line[0] == '*' }
 
 func lirsParser(l *lines) parser {
-	return func() (Request, error) {
+	return func(req *Request) error {
 		for {
 			line, err := l.next()
 			if err != nil {
-				return Request{}, err
+				return err
 			}
 			if block, ok := parseUint(line); ok {
-				return Request{Key: block}, nil
+				req.Key = block
+				return nil
 			}
 			if !isCheckpoint(line) {
-				return Request{}, l.malformed(line, "a LIRS line (a block number or *)")
+				return l.malformed(line, "a LIRS line (a block number or *)")
 			}
 		}
 	}
@@ -121,26 +128,27 @@ func lirsParser(l *lines) parser {
 
 func arcParser(l *lines) parser {
 	var block, end uint64
-	return func() (Request, error) {
+	return func(req *Request) error {
 		if block == end {
 			line, err := l.next()
 			if err != nil {
-				return Request{}, err
+				return err
 			}
 			fields, ok := parseARC(line)
 			first, count := fields[0], fields[1]
 			switch {
 			case !ok:
-				return Request{}, l.malformed(line, "an ARC line (first block, count and two more numbers)")
+				return l.malformed(line, "an ARC line (first block, count and two more numbers)")
 			case count > maxBlocks || first > math.MaxUint64-count:
-				return Request{}, l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, ErrTooLarge)
+				return l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, ErrTooLarge)
 			case count == 0:
-				return Request{}, l.errorf("%s asks for no blocks", quote(line))
+				return l.errorf("%s asks for no blocks", quote(line))
 			}
 			block, end = first, first+count
 		}
 		block++
-		return Request{Key: block - 1}, nil
+		req.Key = block - 1
+		return nil
 	}
 }
 

@@ -13,33 +13,33 @@ import (
 
 func twitterParser(l *lines) parser {
 	var clock timeline
-	return func() (Request, error) {
+	return func(req *Request) error {
 		line, err := l.next()
 		for err == nil && line[0] == ',' && len(bytes.Trim(line, ", ")) == 0 {
 			line, err = l.next() // a spreadsheet's empty row
 		}
 		if err != nil {
-			return Request{}, err
+			return err
 		}
-		req, seconds, ok := parseTwitter(line)
+		seconds, ok := parseTwitter(req, line)
 		if !ok {
-			return Request{}, l.malformed(line, "a Twitter line (time, key, key size, value size, client, operation, TTL)")
+			return l.malformed(line, "a Twitter line (time, key, key size, value size, client, operation, TTL)")
 		}
 		if req.Time, err = clock.at(float64(seconds)); err != nil {
-			return Request{}, l.errorf("%w", err)
+			return l.errorf("%w", err)
 		}
-		return req, nil
+		return nil
 	}
 }
 
 // parseTwitter takes fields from both ends, since a key may hold bare commas.
-func parseTwitter(line []byte) (req Request, seconds uint64, ok bool) {
+func parseTwitter(req *Request, line []byte) (seconds uint64, ok bool) {
 	stamp, key, _ := bytes.Cut(line, []byte(","))
 	var tail [5][]byte // key size, value size, client, operation, TTL
 	for i := len(tail) - 1; i >= 0; i-- {
 		comma := bytes.LastIndexByte(key, ',')
 		if comma < 1 {
-			return req, 0, false
+			return 0, false
 		}
 		key, tail[i] = key[:comma], key[comma+1:]
 	}
@@ -47,16 +47,16 @@ func parseTwitter(line []byte) (req Request, seconds uint64, ok bool) {
 	keySize, okKey := parseUint(tail[0])
 	valueSize, okValue := parseUint(tail[1])
 	ttl, okTTL := parseUint(tail[4])
-	req = Request{Key: xxhash.Sum64(key), Size: uint32(keySize + valueSize)}
+	req.Key, req.Size = xxhash.Sum64(key), uint32(keySize+valueSize)
 	okOp := req.setOp(string(tail[3]))
 	if req.Op == Set {
 		req.TTL = lifetime(float64(ttl))
 	}
-	return req, seconds, okTime && okKey && okValue && okTTL && okOp && max(keySize, valueSize) <= math.MaxInt32
+	return seconds, okTime && okKey && okValue && okTTL && okOp && max(keySize, valueSize) <= math.MaxInt32
 }
 
 func isTwitterLine(line []byte) bool {
-	_, _, ok := parseTwitter(line)
+	_, ok := parseTwitter(new(Request), line)
 	return ok
 }
 

@@ -62,20 +62,8 @@ func (f *traceFlags) load(ctx context.Context, stdin io.Reader, stderr io.Writer
 	if err != nil {
 		return nil, err
 	}
-	tr, err := trace.Load(interruptible{src, ctx})
+	tr, err := trace.LoadContext(ctx, src.Source)
 	return tr, errors.Join(inFlags(err), src.Close())
-}
-
-type interruptible struct {
-	trace.Source
-	ctx context.Context
-}
-
-func (s interruptible) Next() (trace.Request, error) {
-	if err := s.ctx.Err(); err != nil {
-		return trace.Request{}, err
-	}
-	return s.Source.Next()
 }
 
 // paceCollector gives the garbage collector about 32 MB of headroom, or a fifth
