@@ -29,16 +29,14 @@ func TestHitRatiosOnRealTraces(t *testing.T) {
 
 	mean := map[string]float64{}
 	for _, file := range files {
-		r, err := trace.Open(file, trace.Options{})
+		tr, err := trace.LoadFile(file, trace.Options{})
 		require.NoError(t, err)
-		tr, err := trace.Load(r)
-		require.NoError(t, err)
-		require.NoError(t, r.Close())
-		report, err := sim.Run(t.Context(), tr, sim.Options{Policies: policies})
+		sizes := []sim.Size{sim.Entries(max(tr.Distinct()/100, 50)), sim.Percent(5), sim.Percent(20)}
+		report, err := sim.Run(t.Context(), tr, sim.Options{Policies: policies, Sizes: sizes})
 		require.NoError(t, err)
 		lead := map[int64]float64{}
 		for _, result := range report.Results {
-			mean[result.Policy] += 100 * result.HitRatio / float64(len(files)*len(sim.DefaultSizes()))
+			mean[result.Policy] += 100 * result.HitRatio / float64(len(files)*len(sizes))
 			lead[result.Size] += 100 * result.HitRatio * map[string]float64{"adaptive": 1, "lru": -1}[result.Policy]
 		}
 		for size, points := range lead {

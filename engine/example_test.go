@@ -25,13 +25,13 @@ func Example() {
 func Example_cost() {
 	pages, err := engine.New(engine.Options[string, []byte]{
 		MaxCost: 64 << 20,
-		Cost:    func(url string, page []byte) int64 { return int64(len(url) + cap(page) + 100) },
+		Cost:    func(url string, page []byte) int64 { return int64(len(url) + cap(page) + 90) },
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
 	fmt.Println(pages.Set("/", make([]byte, 1000)), pages.Cost())
-	// Output: <nil> 1101
+	// Output: <nil> 1091
 }
 
 func ExampleCache_GetOrLoad() {
