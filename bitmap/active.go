@@ -3,6 +3,7 @@ package bitmap
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -21,11 +22,18 @@ func (c *Calendar[K]) Active(ctx context.Context, from, to Day) (uint64, error) 
 }
 
 // AnyDay returns the users who signed in between two days, both included.
-func (c *Calendar[K]) AnyDay(from, to Day) Cohort[K] { return c.cohort(from, to, (*view).anyDay) }
+func (c *Calendar[K]) AnyDay(from, to Day) Cohort[K] {
+	return c.cohort(from, to, c.present(1, from, to), (*view).anyDay)
+}
 
 // EveryDay returns the users who signed in on all days from one to another.
 func (c *Calendar[K]) EveryDay(from, to Day) Cohort[K] {
-	return c.cohort(from, to, func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
+	// A range that reaches past the days that can be stored needs more than anyone has.
+	need := int(to-from) + 1
+	if from < minDay || to > maxDay {
+		need = math.MaxInt
+	}
+	return c.cohort(from, to, c.present(need, from, to), func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
 		var users *roaring.Bitmap
 		days := 0
 		err := v.eachSpan(ctx, p, func(_ Day, sets lanes) {
@@ -36,7 +44,7 @@ func (c *Calendar[K]) EveryDay(from, to Day) Cohort[K] {
 				users.And(set)
 			}
 		})
-		if p.from != from || p.to != to || days != int(to-from)+1 {
+		if days < need {
 			users = roaring.New()
 		}
 		return users, err
@@ -49,7 +57,7 @@ func (c *Calendar[K]) AtLeast(n int, from, to Day) Cohort[K] {
 	if n < 1 {
 		return Cohort[K]{err: fmt.Errorf("bitmap: AtLeast needs 1 day or more, not %d", n)}
 	}
-	return c.cohort(from, to, func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
+	return c.cohort(from, to, c.present(n, from, to), func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
 		var days counter
 		err := v.eachSpan(ctx, p, func(_ Day, sets lanes) {
 			for _, set := range sets {
@@ -63,7 +71,14 @@ func (c *Calendar[K]) AtLeast(n int, from, to Day) Cohort[K] {
 // Newcomers returns the users whose first day, of those that are kept, lies
 // between two days, both included.
 func (c *Calendar[K]) Newcomers(from, to Day) Cohort[K] {
-	return c.cohort(from, to, func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
+	isNew := func(ctx context.Context, user K) (bool, error) {
+		if came, err := c.present(1, from, to)(ctx, user); !came {
+			return false, err
+		}
+		days, err := c.keptDays(ctx, user)
+		return len(days) > 0 && days[0] >= from, err
+	}
+	return c.cohort(from, to, isNew, func(v *view, ctx context.Context, p period) (*roaring.Bitmap, error) {
 		users, err := v.anyDay(ctx, p)
 		if err != nil {
 			return nil, err
@@ -142,8 +157,16 @@ func (c *Calendar[K]) period(ctx context.Context, from, to Day) (period, error) 
 	return p, nil
 }
 
-func (c *Calendar[K]) cohort(from, to Day, users func(*view, context.Context, period) (*roaring.Bitmap, error)) Cohort[K] {
-	return leaf[K](c.store, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
+// present is the membership of those with n or more days in a range.
+func (c *Calendar[K]) present(n int, from, to Day) membership[K] {
+	return func(ctx context.Context, user K) (bool, error) {
+		days, err := c.Days(ctx, user, from, to)
+		return len(days) >= n, err
+	}
+}
+
+func (c *Calendar[K]) cohort(from, to Day, has membership[K], users func(*view, context.Context, period) (*roaring.Bitmap, error)) Cohort[K] {
+	return leaf(c.store, has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
 		p, err := c.period(ctx, from, to)
 		if err != nil {
 			return nil, err

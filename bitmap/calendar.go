@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math/bits"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -154,14 +155,28 @@ func appendDays(days []Day, span int, bits byte) []Day {
 	return days
 }
 
+// allDays returns a user's stored days in order, expired ones too.
 func (c *Calendar[K]) allDays(ctx context.Context, user K) (days []Day, horizon Day, err error) {
-	held, horizon, err := c.history(ctx, user, dayPrefix)
-	for s, bits := range held {
-		span, _ := s.span()
-		days = appendDays(days, span, bits)
+	all, horizon, err := c.history(ctx, user, dayPrefix)
+	// A span and its bits sort as one number.
+	spans, count := make([]int, len(all)), 0
+	for i, h := range all {
+		span, _ := h.series.span()
+		spans[i], count = span<<8|int(h.bits), count+bits.OnesCount8(h.bits)
 	}
-	slices.Sort(days)
+	slices.Sort(spans)
+	days = slices.Grow(days, count)
+	for _, s := range spans {
+		days = appendDays(days, s>>8, byte(s))
+	}
 	return days, horizon, err
+}
+
+func (c *Calendar[K]) keptDays(ctx context.Context, user K) ([]Day, error) {
+	local := c.horizon(ctx)
+	days, horizon, err := c.allDays(ctx, user)
+	start, _ := slices.BinarySearch(days, max(local, horizon))
+	return days[start:], err
 }
 
 // Streak returns the length of a user's run of days that ends today, or
@@ -193,55 +208,13 @@ func (c *Calendar[K]) Streak(ctx context.Context, user K, today Day) (int, error
 // LongestStreak returns the length of a user's longest run of days among all
 // that are kept.
 func (c *Calendar[K]) LongestStreak(ctx context.Context, user K) (int, error) {
-	local := c.horizon(ctx)
-	days, horizon, err := c.allDays(ctx, user)
-	start, _ := slices.BinarySearch(days, max(local, horizon))
-	longest := 0
-	for i := start; i < len(days); i++ {
+	days, err := c.keptDays(ctx, user)
+	start, longest := 0, 0
+	for i := range days {
 		if days[i]-days[start] != Day(i-start) {
 			start = i
 		}
 		longest = max(longest, i-start+1)
 	}
 	return longest, err
-}
-
-// horizon returns the first day that this instance keeps. The first call of
-// each day also deletes what is older.
-func (c *Calendar[K]) horizon(ctx context.Context) Day {
-	if c.retention == 0 {
-		return minDay
-	}
-	horizon := max(minDay, DayOf(c.now())-Day(c.retention))
-	if last := c.pruned.Load(); int64(horizon) > last && c.pruned.CompareAndSwap(last, int64(horizon)) {
-		// A failure is not the caller's, whose answer leaves the old days out
-		// anyway. The next call tries again.
-		if c.store.prune(ctx, horizon) != nil {
-			c.pruned.CompareAndSwap(int64(horizon), last)
-		}
-	}
-	return horizon
-}
-
-// prune moves the horizon, which stops writes behind it, and then drops the
-// spans that lie wholly there.
-func (s *store) prune(ctx context.Context, horizon Day) error {
-	return s.eachShard(func(sh *shard) error {
-		r := sh.one(ctx, true, func() result { return sh.send(ctx, horizonScript, []any{int(horizon)})[0] })
-		if r.err != nil {
-			return r.err
-		}
-		h, err := (&view{shard: sh}).wholeHead(ctx)
-		if err != nil {
-			return err
-		}
-		var old []any
-		for s := range h.states {
-			if span, ok := s.span(); ok && span < h.horizon.span() {
-				old = append(old, string(s))
-			}
-		}
-		_, err = sh.run(ctx, dropScript, old...)
-		return err
-	})
 }

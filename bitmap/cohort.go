@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -24,11 +23,15 @@ import (
 type Cohort[K ID] struct {
 	stores []*store // one for each set of records that it draws on
 	users  func(context.Context, *space) (*roaring.Bitmap, error)
+	has    membership[K]
 	err    error
 }
 
-func leaf[K ID](s *store, users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
-	return Cohort[K]{stores: []*store{s}, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
+// A membership answers for one user from that user's own bits.
+type membership[K ID] func(context.Context, K) (bool, error)
+
+func leaf[K ID](s *store, has membership[K], users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
+	return Cohort[K]{stores: []*store{s}, has: has, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
 		set, err := users(ctx, sp.view(s))
 		if err != nil {
 			return nil, err
@@ -38,31 +41,44 @@ func leaf[K ID](s *store, users func(context.Context, *view) (*roaring.Bitmap, e
 }
 
 // And returns the users who are in c and in all the others.
-func (c Cohort[K]) And(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.And, others) }
+func (c Cohort[K]) And(others ...Cohort[K]) Cohort[K] {
+	return c.combine(others, roaring.And, func(a, b bool) bool { return a && b })
+}
 
 // Or returns the users who are in c or in any of the others.
-func (c Cohort[K]) Or(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.Or, others) }
+func (c Cohort[K]) Or(others ...Cohort[K]) Cohort[K] {
+	return c.combine(others, roaring.Or, func(a, b bool) bool { return a || b })
+}
 
 // AndNot returns the users who are in c and in none of the others.
-func (c Cohort[K]) AndNot(others ...Cohort[K]) Cohort[K] { return c.combine(roaring.AndNot, others) }
+func (c Cohort[K]) AndNot(others ...Cohort[K]) Cohort[K] {
+	return c.combine(others, roaring.AndNot, func(a, b bool) bool { return a && !b })
+}
 
-func (c Cohort[K]) combine(op func(a, b *roaring.Bitmap) *roaring.Bitmap, others []Cohort[K]) Cohort[K] {
-	others = slices.Clone(others)
+func (c Cohort[K]) combine(others []Cohort[K], sets func(a, b *roaring.Bitmap) *roaring.Bitmap, one func(a, b bool) bool) Cohort[K] {
+	all := append([]Cohort[K]{c}, others...)
 	out := c
 	for _, o := range others {
 		out.stores, out.err = joinStores(out.stores, o.stores...), errors.Join(out.err, o.err)
 	}
 	out.users = func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
-		set, err := c.in(ctx, sp)
-		for i := 0; err == nil && i < len(others); i++ {
-			var other *roaring.Bitmap
-			if other, err = others[i].in(ctx, sp); err == nil {
-				set = op(set, other)
-			}
-		}
-		return set, err
+		return fold(all, sets, func(c Cohort[K]) (*roaring.Bitmap, error) { return c.in(ctx, sp) })
+	}
+	out.has = func(ctx context.Context, user K) (bool, error) {
+		return fold(all, one, func(c Cohort[K]) (bool, error) { return c.Contains(ctx, user) })
 	}
 	return out
+}
+
+func fold[K ID, T any](all []Cohort[K], op func(a, b T) T, value func(Cohort[K]) (T, error)) (T, error) {
+	sum, err := value(all[0])
+	for i := 1; err == nil && i < len(all); i++ {
+		var next T
+		if next, err = value(all[i]); err == nil {
+			sum = op(sum, next)
+		}
+	}
+	return sum, err
 }
 
 func (c Cohort[K]) in(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
@@ -121,21 +137,18 @@ func sumShards(count func(shard int) (uint64, error)) (uint64, error) {
 	return sum.Load(), nil
 }
 
-// Contains reports whether a user is in the cohort.
-func (c Cohort[K]) Contains(ctx context.Context, user K) (found bool, err error) {
-	shard, t, err := tagOf(wire.FormatKey("", user))
-	if err != nil {
-		return false, err
+// Contains reports whether a user is in the cohort. It reads only that user's
+// bits, in about a round trip for each cohort that was combined.
+func (c Cohort[K]) Contains(ctx context.Context, user K) (bool, error) {
+	if c.err != nil || c.has == nil {
+		return false, c.err
 	}
-	err = c.evaluate(ctx, shard, nil, func(sp *space, users *roaring.Bitmap) (err error) {
-		found, err = sp.contains(ctx, users, t)
-		return err
-	})
+	found, err := c.has(ctx, user)
 	return found && err == nil, err
 }
 
 // All yields each user once, in no particular order. An error is yielded last,
-// with a zero id. It reads the whole dictionary, a quarter at a time.
+// with a zero id. It reads the whole dictionary, however small the cohort.
 func (c Cohort[K]) All(ctx context.Context) iter.Seq2[K, error] {
 	return func(yield func(K, error) bool) {
 		var none K

@@ -83,8 +83,12 @@ func (f *Flags[K]) Has(ctx context.Context, user K, flag string) (bool, error) {
 
 // Of returns a user's flags, sorted.
 func (f *Flags[K]) Of(ctx context.Context, user K) ([]string, error) {
-	held, _, err := f.history(ctx, user, flagPrefix)
-	return flagNames(maps.Keys(held)), err
+	all, _, err := f.history(ctx, user, flagPrefix)
+	var names []series
+	for _, h := range all {
+		names = append(names, h.series)
+	}
+	return flagNames(names), err
 }
 
 // Names returns the flags that exist, sorted.
@@ -98,11 +102,11 @@ func (f *Flags[K]) Names(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return flagNames(slices.Values(slices.Concat(all[:]...))), nil
+	return flagNames(slices.Concat(all[:]...)), nil
 }
 
-func flagNames(all iter.Seq[series]) (flags []string) {
-	for s := range all {
+func flagNames(all []series) (flags []string) {
+	for _, s := range all {
 		if flag, ok := s.flag(); ok {
 			flags = append(flags, flag)
 		}
@@ -126,7 +130,8 @@ func (f *Flags[K]) With(flag string) Cohort[K] {
 	if err != nil {
 		return Cohort[K]{err: err}
 	}
-	return leaf[K](f.store, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
+	has := func(ctx context.Context, user K) (bool, error) { return f.Has(ctx, user, flag) }
+	return leaf(f.store, has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
 		h, err := v.head(ctx, []series{s})
 		if err != nil {
 			return nil, err

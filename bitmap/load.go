@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/bits"
+	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/hotset-cache/hotset/internal/wire"
 )
@@ -24,6 +23,7 @@ type loader[K ID] struct {
 	sheet sheet
 	rows  map[K]int
 	cells int
+	added uint
 
 	// The last user and column, which the next bit mostly shares.
 	user   K
@@ -33,11 +33,14 @@ type loader[K ID] struct {
 }
 
 const (
-	loaderRows  = 1 << 15
-	loaderCells = 16 << 20
+	loaderRows  = 1 << 18
+	loaderCells = 32 << 20
 )
 
 func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error {
+	if l.added++; l.added%1024 == 0 && ctx.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrUnavailable, ctx.Err())
+	}
 	if l.rows == nil {
 		l.rows, l.sheet.columns = map[K]int{}, map[series][]byte{}
 	}
@@ -59,7 +62,7 @@ func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error 
 		l.cells += more
 	}
 	l.column[l.row] |= bits
-	if len(l.rows) > loaderRows || l.cells > loaderCells {
+	if len(l.rows) > loaderRows || l.cells > loaderCells || len(l.sheet.columns) > maxFields {
 		return l.flush(ctx)
 	}
 	return nil
@@ -115,20 +118,8 @@ func (sh *shard) tryLoad(ctx context.Context, rows []row, columns map[series][]b
 	if v.epoch == "" {
 		return cmp.Or(sh.open(ctx, true), errStale)
 	}
-	tags := make([]any, len(rows))
-	for i, r := range rows {
-		tags[i] = string(r.tag)
-	}
-	// Few scripts at a time, so that Redis serves others between them.
-	const tagsPerTrip = 384
-	for at := 0; at < len(tags); at += tagsPerTrip {
-		ordinals, err := sh.run(ctx, enrolScript, tags[at:min(at+tagsPerTrip, len(tags))]...)
-		if err != nil {
-			return err
-		}
-		for i, r := range ordinals {
-			rows[at+i].ordinal = uint32(number(r.value))
-		}
+	if err := v.enrol(ctx, rows, h.users); err != nil {
+		return err
 	}
 	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.ordinal, b.ordinal) })
 
@@ -148,111 +139,53 @@ func (sh *shard) tryLoad(ctx context.Context, rows []row, columns map[series][]b
 	return p.flush(ctx)
 }
 
-// A patcher changes many users' bits a stretch of bytes at a time, by
-// compare-and-swap, since Lua would be slow to go through them one by one.
-type patcher struct {
-	shard   *shard
-	guard   guard
-	clear   bool // clear the bits, rather than set them
-	patches []patch
-}
-
-// A guard proves that ordinals read earlier still belong to the same users.
-type guard struct {
-	field, value string // of the head
-	// newest, if set, must still be in the dictionary. A failover loses the
-	// latest writes first, so then all earlier entries are there too.
-	newest entry
-}
-
-type patch struct {
-	series series
-	at     int
-	bits   []byte
-	old    []byte // what the stretch is believed to hold; nil for a guess
-}
-
-const (
-	patchBytes     = 1000 // divides pageBytes, so a patch keeps to one page
-	patchGap       = 100  // bytes; a longer gap costs more than another patch
-	patchesPerTrip = 100
-)
-
-// add must be given the users of a series in the order of their ordinals.
-func (p *patcher) add(s series, ordinal uint32, bits byte) {
-	at, shift := s.place(ordinal)
-	n := len(p.patches) - 1
-	if n < 0 || p.patches[n].series != s || p.patches[n].at/patchBytes != at/patchBytes ||
-		at > p.patches[n].at+len(p.patches[n].bits)+patchGap {
-		p.patches = append(p.patches, patch{series: s, at: at})
-		n++
+// enrol gives the rows their ordinals in a dictionary of some users.
+func (v *view) enrol(ctx context.Context, rows []row, users int) error {
+	const (
+		unknown = maxExtent
+		// Reading the dictionary takes under an eighth of the time for an entry
+		// that a script takes to find one.
+		worthReading = 8
+		// Few scripts at a time, so that Redis serves others between them.
+		tagsPerTrip = 384
+	)
+	for i := range rows {
+		rows[i].ordinal = unknown
 	}
-	last := &p.patches[n]
-	for len(last.bits) <= at-last.at {
-		last.bits = append(last.bits, 0)
-	}
-	last.bits[at-last.at] |= bits >> shift
-}
-
-func (p *patcher) flush(ctx context.Context) error {
-	for len(p.patches) > 0 {
-		n := min(len(p.patches), patchesPerTrip)
-		var args []any
-		for _, pt := range p.patches[:n] {
-			args = p.appendSwap(args, pt)
+	if users > 0 && users <= worthReading*len(rows) {
+		byTag := make(map[tag]*row, len(rows))
+		for i := range rows {
+			byTag[rows[i].tag] = &rows[i]
 		}
-		results, err := p.shard.run(ctx, swapScript, args...)
+		err := v.walk(ctx, func(entries []entry) {
+			for _, e := range entries {
+				if r := byTag[e.tag]; r != nil {
+					r.ordinal = e.ordinal
+				}
+			}
+		}, func(_, _ string) {}) // the script reports a lost bucket that matters
 		if err != nil {
 			return err
 		}
-		for i, r := range results {
-			if now, refused := r.value.(string); refused {
-				p.retry(p.patches[i], []byte(now))
-			}
+	}
+	var rest []*row
+	for i := range rows {
+		if rows[i].ordinal == unknown {
+			rest = append(rest, &rows[i])
 		}
-		p.patches = p.patches[n:]
+	}
+	for some := range slices.Chunk(rest, tagsPerTrip) {
+		tags := make([]any, len(some))
+		for i, r := range some {
+			tags[i] = string(r.tag)
+		}
+		ordinals, err := v.run(ctx, enrolScript, tags...)
+		if err != nil {
+			return err
+		}
+		for i, r := range some {
+			r.ordinal = uint32(number(ordinals[i].value))
+		}
 	}
 	return nil
-}
-
-// retry queues a patch again with the bytes that Redis has. One that lost to a
-// writer is halved, so that it gets through however busy the page is.
-func (p *patcher) retry(pt patch, now []byte) {
-	if half := len(now) / 2; pt.old != nil && half > 0 {
-		p.patches = append(p.patches, patch{pt.series, pt.at, pt.bits[:half], now[:half]})
-		pt.at, pt.bits, now = pt.at+half, pt.bits[half:], now[half:]
-	}
-	pt.old = now
-	p.patches = append(p.patches, pt)
-}
-
-func (p *patcher) appendSwap(args []any, pt patch) []any {
-	old := pt.old
-	if old == nil {
-		old = make([]byte, len(pt.bits))
-	}
-	updated := make([]byte, len(old))
-	var flipped [256]int // how often each pattern of bits changes
-	for i, b := range pt.bits {
-		if updated[i] = old[i] | b; p.clear {
-			updated[i] = old[i] &^ b
-		}
-		flipped[old[i]^updated[i]]++
-	}
-	var deltas tally
-	width := pt.series.width()
-	for pattern, n := range flipped {
-		for b := uint8(pattern); n > 0 && b != 0; b &= b - 1 {
-			deltas[(7-bits.TrailingZeros8(b))%width] += n
-		}
-	}
-	var columns []byte
-	for _, n := range deltas[:width] {
-		if p.clear {
-			n = -n
-		}
-		columns = append(strconv.AppendInt(columns, int64(n), 10), ' ')
-	}
-	g := p.guard
-	return append(args, g.field, g.value, string(g.newest.tag), g.newest.ordinal, string(pt.series), pt.at, old, updated, columns)
 }

@@ -18,7 +18,7 @@ type merger struct {
 	next *batch // nil if nobody waits
 }
 
-// An op is the arguments of putScript or peekScript.
+// An op is the arguments of putScript, peekScript or historyScript.
 type op struct {
 	tag    tag
 	series series
@@ -29,7 +29,7 @@ type batch struct {
 	// Guarded by the merger's mutex:
 	ops     []op // one whose caller left before the batch was sent is zeroed
 	waiting int
-	patient bool // one of the callers never leaves
+	patient bool               // one of the callers never leaves
 	cancel  context.CancelFunc // set when the batch is sent
 
 	done    chan struct{}

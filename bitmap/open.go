@@ -25,6 +25,8 @@ func (p presence) open() bool      { return p.epoch != "" }
 func (p presence) begun() bool     { return p.epoch != "" || p.anchor != "" }
 func (p presence) announced() bool { return p.version != "" && !p.begun() }
 
+func (sh *shard) anchorKey() string { return sh.key + ":epoch" }
+
 // step runs a step of lua/head.lua.
 func (sh *shard) step(ctx context.Context, step string, args ...any) (presence, error) {
 	cmd := headScript.Cmd(2, slices.Concat(sh.lead, []any{step}, args)...)

@@ -2,6 +2,7 @@ package bitmap
 
 import (
 	"context"
+	"strings"
 
 	"github.com/hotset-cache/hotset/internal/wire"
 )
@@ -50,18 +51,24 @@ func (r records[K]) peek(ctx context.Context, user K, s series, n int, least, la
 	return text(res.value), res.horizon, res.err
 }
 
+// held is a user's bits in one series.
+type held struct {
+	series series
+	bits   byte
+}
+
 // history returns a user's bits in every series with a prefix, where any are set.
-func (r records[K]) history(ctx context.Context, user K, prefix string) (held map[series]byte, horizon Day, err error) {
+func (r records[K]) history(ctx context.Context, user K, prefix string) (all []held, horizon Day, err error) {
 	sh, t, err := locate(r.store, user)
 	if err != nil {
 		return nil, 0, err
 	}
-	res := sh.call(ctx, historyScript, string(t), prefix)
-	held = make(map[series]byte, len(list(res.value)))
-	for _, item := range list(res.value) {
-		if s := text(item); s != "" {
-			held[series(s[:len(s)-1])] = s[len(s)-1]
+	res := sh.one(ctx, false, func() result { return sh.histories.do(ctx, op{tag: t, how: prefix}) })
+	all = make([]held, 0, strings.Count(text(res.value), "\x00"))
+	for item := range strings.SplitSeq(text(res.value), "\x00") {
+		if last := len(item) - 1; last > 0 {
+			all = append(all, held{series(item[:last]), item[last]})
 		}
 	}
-	return held, res.horizon, res.err
+	return all, res.horizon, res.err
 }

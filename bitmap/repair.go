@@ -12,6 +12,11 @@ import (
 // missing or damaged. It changes nothing.
 func (r records[K]) Check(ctx context.Context) error {
 	return r.store.eachShard(func(sh *shard) error {
+		if p, err := sh.step(ctx, "look"); err != nil {
+			return err
+		} else if p.open() && p.anchor != p.epoch {
+			return lostError(sh.anchorKey())
+		}
 		return sh.withView(func(v *view) error {
 			if err := v.walk(ctx, func([]entry) {}, nil); err != nil {
 				return err

@@ -28,14 +28,14 @@ func (s *store) mendHeads(ctx context.Context) (lost []string, err error) {
 		case p.open() && p.anchor == p.epoch:
 			continue
 		case p.open():
-			lost = append(lost, sh.key+":epoch")
+			lost = append(lost, sh.anchorKey())
 			_, err = sh.step(ctx, "anchor")
 		case p.anchor != "":
 			lost = append(lost, sh.key)
 			err = (&view{sh, p.anchor}).salvage(ctx)
 		default:
 			// Nothing says which of the keys that are left belong together.
-			lost, abandoned = append(lost, sh.key, sh.key+":epoch"), true
+			lost, abandoned = append(lost, sh.key, sh.anchorKey()), true
 			_, err = sh.step(ctx, "abandon", newEpoch())
 		}
 		if err != nil {
@@ -114,7 +114,7 @@ func (s *store) sweep(ctx context.Context) error {
 	return s.wire.Scan(ctx, s.keyPrefix(), 0, func(keys []string) error {
 		return s.eachShard(func(sh *shard) error {
 			own := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
-				return !strings.HasPrefix(key, sh.key+":") || key == sh.key+":epoch"
+				return !strings.HasPrefix(key, sh.key+":") || key == sh.anchorKey()
 			})
 			_, err := sh.run(ctx, sweepScript, command(own)...)
 			return err

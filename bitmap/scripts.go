@@ -82,16 +82,22 @@ var peekScript = newScript(reads, luaFind+luaPages+luaReader+"local before = {}\
   return out`)
 
 // historyScript returns every series of a kind in which a user has bits, each
-// followed by the bits.
-var historyScript = newScript(reads, luaFind+luaPages+luaReader, "tag, kind", `
+// followed by the bits and a NUL byte.
+var historyScript = newScript(reads, luaFind+luaPages+luaReader+"local all = {}\n", "tag, _, kind", `
   local ordinal, out = find(tag), {}
-  if not ordinal then return out end
-  local peek = reader(ordinal, width(kind))
-  for _, series in ipairs(call('HKEYS', head)) do
-    local bits = sub(series, 1, 2) == kind and peek(series) or 0
-    if bits > 0 then out[#out + 1] = series .. string.char(bits) end
+  if not ordinal then return '' end
+  if not all[kind] then
+    all[kind] = {}
+    for _, series in ipairs(call('HKEYS', head)) do
+      if sub(series, 1, 2) == kind then table.insert(all[kind], series) end
+    end
   end
-  return out`)
+  local peek, list, char, n = reader(ordinal, width(kind)), all[kind], string.char, 0
+  for i = 1, #list do
+    local bits = peek(list[i])
+    if bits > 0 then out[n + 1], out[n + 2], n = list[i], char(bits, 0), n + 2 end
+  end
+  return table.concat(out)`)
 
 // eraseScript clears a user's bits and then forgets the user. It reads every
 // page first, so that a lost one stops it before anything has changed.
@@ -110,9 +116,6 @@ var eraseScript = newScript(writes, luaFind+luaPages+luaReader+luaChange, "tag",
   call('SET', key, sub(entries, 1, from - 1) .. sub(entries, from + #tag + 4))
   dirty.erased = ARGV[2]
   return 1`)
-
-var findScript = newScript(reads, luaFind, "tag", `
-  return find(tag) or -1`)
 
 var enrolScript = newScript(writes, luaFind+luaEnrol, "tag", `
   return enrol(tag)`)
@@ -167,7 +170,10 @@ var recountScript = newScript(writes, luaPages, "series, stamp, counts", `
 // mendBucketScript empties a bucket that is still as it was seen.
 var mendBucketScript = newScript(writes, "", "key, seen", `
   local now = redis.pcall('GET', key)
-  if type(now) ~= 'string' or now == seen then call('SET', key, '\255\255') end
+  if type(now) ~= 'string' or now == seen then
+    call('SET', key, '\255\255')
+    dirty.erased = ARGV[2]
+  end
   return 1`)
 
 // sweepScript deletes a key unless it is of the present epoch.

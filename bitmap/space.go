@@ -15,9 +15,8 @@ type space struct {
 	views  []*view
 
 	// Only over several:
-	tags    []tag
-	numbers map[tag]uint32
-	mapped  [][]uint32 // by store and ordinal: the number plus 1, or 0 for nobody
+	tags   []tag
+	mapped [][]uint32 // by store and ordinal: the number plus 1, or 0 for nobody
 }
 
 func (s *store) sameRecords(o *store) bool { return s.name == o.name && s.wire == o.wire }
@@ -39,23 +38,24 @@ func newSpace(ctx context.Context, shard int, stores []*store) (*space, error) {
 	if len(stores) < 2 {
 		return sp, nil
 	}
+	var numbers map[tag]uint32
 	for _, v := range sp.views {
 		tags, err := v.tags(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if sp.numbers == nil {
-			sp.numbers = make(map[tag]uint32, len(tags))
+		if numbers == nil {
+			numbers = make(map[tag]uint32, len(tags))
 		}
 		mapped := make([]uint32, len(tags))
 		for ordinal, t := range tags {
 			if t == "" {
 				continue
 			}
-			n, ok := sp.numbers[t]
+			n, ok := numbers[t]
 			if !ok {
 				n = uint32(len(sp.tags))
-				sp.numbers[t], sp.tags = n, append(sp.tags, t)
+				numbers[t], sp.tags = n, append(sp.tags, t)
 			}
 			mapped[ordinal] = n + 1
 		}
@@ -84,40 +84,27 @@ func (sp *space) adopt(s *store, ordinals *roaring.Bitmap) *roaring.Bitmap {
 	return roaring.FromDense(words, true)
 }
 
-func (sp *space) contains(ctx context.Context, users *roaring.Bitmap, t tag) (bool, error) {
-	if sp.mapped != nil || users.IsEmpty() {
-		n, ok := sp.numbers[t]
-		return ok && users.Contains(n), nil
-	}
-	v := sp.views[0]
-	found, err := v.run(ctx, findScript, string(t))
-	if err != nil {
-		return false, err
-	}
-	if ordinal := number(found[0].value); ordinal < 0 || !users.Contains(uint32(ordinal)) {
-		return false, nil
-	}
-	_, err = v.head(ctx, nil) // the ordinal must be of the view's epoch
-	return true, err
-}
-
 // members returns the tags of users, less any who were erased meanwhile.
-func (sp *space) members(ctx context.Context, users *roaring.Bitmap) (members []tag, err error) {
+func (sp *space) members(ctx context.Context, users *roaring.Bitmap) ([]tag, error) {
 	if users.IsEmpty() {
 		return nil, nil
 	}
-	tags := sp.tags
-	if sp.mapped == nil {
-		if tags, err = sp.views[0].tags(ctx); err != nil {
-			return nil, err
-		}
+	members := make([]tag, 0, users.GetCardinality())
+	if sp.mapped != nil {
+		users.Iterate(func(n uint32) bool {
+			members = append(members, sp.tags[n])
+			return true
+		})
+		return members, nil
 	}
-	members = make([]tag, 0, users.GetCardinality())
-	users.Iterate(func(n uint32) bool {
-		if int(n) < len(tags) && tags[n] != "" {
-			members = append(members, tags[n])
+	wanted := users.ToDense()
+	err := sp.views[0].walk(ctx, func(entries []entry) {
+		for _, e := range entries {
+			if word, bit := int(e.ordinal/64), uint64(1)<<(e.ordinal%64); word < len(wanted) && wanted[word]&bit != 0 {
+				wanted[word] &^= bit // the walk may meet it again
+				members = append(members, e.tag)
+			}
 		}
-		return true
-	})
-	return members, nil
+	}, nil)
+	return members, err
 }

@@ -33,9 +33,9 @@ type shard struct {
 	// lead opens every script's arguments: the head, a key that never exists,
 	// and the version. Scripts compute their other keys, and so must not run
 	// while Cluster moves the slot; it holds back those that name a missing key.
-	lead        []any
-	puts, peeks merger
-	fetching    chan struct{} // held while pages are fetched for the cache
+	lead                   []any
+	puts, peeks, histories merger
+	fetching               chan struct{} // held while pages are fetched for the cache
 }
 
 func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits wire.Options) (*store, error) {
@@ -59,6 +59,7 @@ func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits w
 		sh.lead = []any{sh.key, sh.key + ":none", layoutVersion}
 		sh.puts.shard, sh.puts.script = sh, putScript
 		sh.peeks.shard, sh.peeks.script = sh, peekScript
+		sh.histories.shard, sh.histories.script = sh, historyScript
 		sh.fetching = make(chan struct{}, 1)
 	}
 	return s, nil

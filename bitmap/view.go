@@ -109,7 +109,7 @@ func parseHead(fields map[string]string) (h head, ok bool) {
 	}
 	for name, value := range fields {
 		if s := series(name); strings.IndexByte(name, ':') == 1 {
-			if h.states[s], ok = parseState(s, value); !ok {
+			if h.states[s], ok = parseState(s, value); !ok || !s.valid() {
 				return head{}, false
 			}
 		}
@@ -196,7 +196,9 @@ func (v *view) fetch(ctx context.Context, s series, st state) (contents, error) 
 			return contents{}, err
 		}
 		changed := h.states[s].stamp != st.stamp
-		switch {
+		switch span, days := s.span(); {
+		case days && changed && span < h.horizon.span():
+			return contents{}, errStale // its days expired meanwhile, which is not to have no users
 		case lost == "" && changed:
 			return c, nil
 		case lost == "":
