@@ -3,9 +3,12 @@ package bitmap_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"iter"
+	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -106,4 +109,27 @@ func keys(t require.TestingT, rdb *redis.Client, pattern string) []string {
 	found := got(rdb.Keys(ctx, pattern).Result()).ok(t)
 	slices.Sort(found)
 	return found
+}
+
+func inBackground[T any](call func() (T, error)) <-chan outcome[T] {
+	done := make(chan outcome[T], 1)
+	go func() { done <- got(call()) }()
+	return done
+}
+
+// snapshot returns all that a server holds as text: a line for each string and
+// for each field of a hash.
+func snapshot(t require.TestingT, rdb *redis.Client) string {
+	var out strings.Builder
+	for _, key := range keys(t, rdb, "*") {
+		if got(rdb.Type(ctx, key).Result()).ok(t) == "string" {
+			fmt.Fprintf(&out, "%+q %+q\n", key, got(rdb.Get(ctx, key).Result()).ok(t))
+			continue
+		}
+		fields := got(rdb.HGetAll(ctx, key).Result()).ok(t)
+		for _, field := range slices.Sorted(maps.Keys(fields)) {
+			fmt.Fprintf(&out, "%+q %+q %+q\n", key, field, fields[field])
+		}
+	}
+	return out.String()
 }

@@ -1,0 +1,112 @@
+package bitmap_test
+
+import (
+	"bytes"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/internal/redistest"
+)
+
+// newExpiring returns a calendar that keeps 30 days before today, which is
+// march15 until the test moves it.
+func newExpiring(t *testing.T, rdb redis.UniversalClient) (cal *bitmap.Calendar[int], today *atomic.Int64) {
+	today = new(atomic.Int64)
+	today.Store(int64(march15))
+	return got(bitmap.NewCalendar[int](bitmap.CalendarOptions{
+		Name: "expiring", Redis: rdb, RetentionDays: 30,
+		Now: func() time.Time { return time.Unix(today.Load()*86400, 0).UTC() },
+	})).ok(t), today
+}
+
+func TestNothingExpiresByDefault(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	cal := newCalendar[int](t, rdb, "forever")
+	days := []bitmap.Day{bitmap.Date(1900, 1, 1), march15, bitmap.Date(9999, 12, 31)}
+	require.NoError(t, cal.SignInMany(ctx, everyone(20, days...)))
+	got(cal.Days(ctx, 3, days[0], days[2])).is(t, days)
+	for _, key := range keys(t, rdb, "*") {
+		got(rdb.TTL(ctx, key).Result()).is(t, -1)
+	}
+}
+
+func TestRetentionDeletesOldDaysForEveryInstance(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	cal, today := newExpiring(t, rdb)
+	plain, flags := newCalendar[int](t, rdb, "expiring"), newFlags[int](t, rdb, "expiring")
+	require.NoError(t, cal.SignInMany(ctx, everyone(50, dayRange(march15-40, march15)...)))
+	got(flags.Set(ctx, 1, "kept")).is(t, true)
+	got(plain.Streak(ctx, 1, march15)).is(t, 31)
+	backup, pages := export(t, cal), len(keys(t, rdb, "*:d:*"))
+
+	today.Add(20)
+	oldest := march15 - 10
+	for _, c := range []*bitmap.Calendar[int]{cal, plain} {
+		got(c.Streak(ctx, 1, march15)).is(t, 11)
+		got(c.LongestStreak(ctx, 1)).is(t, 11)
+		got(c.Active(ctx, oldest, march15)).is(t, 50)
+		got(c.Newcomers(oldest, oldest).Count(ctx)).is(t, 50)
+		got(c.Newcomers(oldest, oldest).Contains(ctx, 1)).is(t, true)
+		for i, err := range []error{
+			got(c.SignIn(ctx, 1, oldest-1)).err, // or its reward could be had again
+			got(c.SignIn(ctx, 1, oldest-20)).err,
+			got(c.SignedIn(ctx, 1, oldest-1)).err,
+			got(c.Days(ctx, 1, oldest-1, march15)).err,
+			got(c.Active(ctx, oldest-1, oldest-1)).err,
+			got(c.Active(ctx, oldest-1, march15)).err,
+			got(c.AnyDay(oldest-1, march15).Contains(ctx, 1)).err,
+			got(c.Newcomers(oldest-1, march15).Contains(ctx, 1)).err,
+			got(c.Retention(ctx, flags.With("kept"), oldest-1, 3)).err,
+		} {
+			require.ErrorIs(t, err, bitmap.ErrExpired, i)
+		}
+	}
+	left := len(keys(t, rdb, "*:d:*"))
+	require.LessOrEqual(t, left, pages-2*4, "two spans in each shard are wholly expired")
+	got(flags.Has(ctx, 1, "kept")).is(t, true)
+	require.NoError(t, cal.Check(ctx))
+
+	require.NoError(t, cal.Import(ctx, bytes.NewReader(backup)))
+	require.Len(t, keys(t, rdb, "*:d:*"), left, "an old backup brings no expired day back")
+	copied := newCalendar[int](t, rdb, "copy")
+	require.NoError(t, copied.Import(ctx, bytes.NewReader(export(t, cal))))
+	got(copied.Days(ctx, 1, 0, march15)).is(t, dayRange(oldest, march15))
+}
+
+func TestDaysThatExpireDuringAQueryAreNotCountedAsEmpty(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	cal, today := newExpiring(t, server.Client())
+	got(cal.SignIn(ctx, 1, march15-30)).is(t, true)
+
+	proxy := redistest.NewProxy(t, server.Addr)
+	reader := newCalendar[int](t, proxy.Client(), "expiring")
+	pages := proxy.HoldRequests(redistest.Named("mget"))
+	answer := inBackground(func() (uint64, error) { return reader.Active(ctx, march15-30, march15) })
+	pages.Wait()
+	today.Add(10)
+	got(cal.SignIn(ctx, 2, march15+10)).is(t, true)
+	pages.Release()
+	require.ErrorIs(t, (<-answer).err, bitmap.ErrExpired)
+}
+
+func TestExpiryCatchesUpAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	cal, today := newExpiring(t, server.Client())
+	got(cal.SignIn(ctx, 1, march15)).is(t, true)
+	today.Add(100)
+
+	server.Do("config", "set", "maxmemory", "1")
+	require.ErrorIs(t, got(cal.SignIn(ctx, 1, march15+100)).err, bitmap.ErrUnavailable)
+	server.Do("config", "set", "maxmemory", "0")
+	got(cal.LongestStreak(ctx, 1)).is(t, 0)
+	require.Empty(t, keys(t, server.Client(), "*:d:*"))
+}
