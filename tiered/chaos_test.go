@@ -2,8 +2,10 @@ package tiered_test
 
 import (
 	"cmp"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"testing"
@@ -22,7 +24,10 @@ import (
 //	HOTSET_CHAOS=10m  go on for that long, and require memory, goroutines and connections to stay flat
 //	HOTSET_SEED=7     another order of faults and of operations; the interleaving is the scheduler's
 
-const faultTime = 3 * chaosLag / 2
+const (
+	faultTime  = 3 * chaosLag / 2
+	flatRounds = 8 // the fewest that show a trend
+)
 
 // A fault breaks something, and returns what mends it.
 type fault struct {
@@ -98,7 +103,25 @@ func TestChaosOnCluster(t *testing.T) {
 			cluster.Failover(cluster.Master(f.anyRedisKey()))
 			return nothing
 		}},
+		fault{"master crashed", func(*redistest.Proxy) func() {
+			master := cluster.Master(f.anyRedisKey())
+			master.Do("CLIENT", "PAUSE", time.Minute.Milliseconds(), "WRITE") // or Redis itself would lose writes
+			soon(t, "the replica has every write", func() bool {
+				return slices.ContainsFunc(cluster.Servers, func(s *redistest.Server) bool {
+					return s != master && replicated(s) == replicated(master)
+				})
+			})
+			master.Stop()
+			time.Sleep(faultTime)
+			cluster.Failover(master)
+			return master.Restart
+		}},
 	))
+}
+
+// replicated returns which stream of writes s follows, and how far.
+func replicated(s *redistest.Server) string {
+	return fmt.Sprint(regexp.MustCompile(`master_repl(id|_offset):\w+`).FindAllString(s.Do("INFO", "replication").String(), -1))
 }
 
 // endure runs the load through rounds of faults, each fault once a round.
@@ -109,8 +132,12 @@ func (f *fleet) endure(faults []fault) {
 	stop := f.start()
 	defer stop()
 
+	rounds := 1
+	if span > 0 {
+		rounds = flatRounds
+	}
 	var usage []footprint
-	for start := time.Now(); len(usage) == 0 || time.Since(start) < span; {
+	for start := time.Now(); len(usage) < rounds || time.Since(start) < span; {
 		f.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 		for _, fault := range faults {
 			f.settle()
@@ -126,7 +153,7 @@ func (f *fleet) endure(faults []fault) {
 	stop()
 	require.NoError(t, f.verdict(), "seed %d", f.seed)
 	f.requireCoverage()
-	if len(usage) >= 6 {
+	if span > 0 {
 		requireFlat(t, usage)
 	}
 }
@@ -145,20 +172,28 @@ func (f *fleet) footprint() footprint {
 	return held
 }
 
-// requireFlat compares the least held in the last third of a run with the most held in the first.
+// requireFlat compares the medians of a run's second and last quarters. In the first, pools and caches fill.
 func requireFlat(t *testing.T, usage []footprint) {
 	t.Helper()
-	for name, of := range map[string]func(footprint) int{
-		"heap":        func(u footprint) int { return u.heapKiB },
-		"goroutines":  func(u footprint) int { return u.goroutines },
-		"connections": func(u footprint) int { return u.connections },
+	quarter := len(usage) / 4
+	for _, m := range []struct {
+		name  string
+		of    func(footprint) int
+		slack int // percent; a fault empties the connection pools, and each connection has buffers and goroutines
+	}{
+		{"heap in KiB", func(u footprint) int { return u.heapKiB }, 20},
+		{"goroutines", func(u footprint) int { return u.goroutines }, 30},
+		{"connections", func(u footprint) int { return u.connections }, 30},
 	} {
-		var series []int
-		for _, u := range usage {
-			series = append(series, of(u))
+		sorted := func(part []footprint) (series []int) {
+			for _, u := range part {
+				series = append(series, m.of(u))
+			}
+			slices.Sort(series)
+			return series
 		}
-		third := len(series) / 3
-		early, late := slices.Max(series[:third]), slices.Min(series[len(series)-third:])
-		assert.LessOrEqual(t, late, early+early/10, "%s grew: %v", name, series)
+		early, late := sorted(usage[quarter : 2*quarter])[quarter/2], sorted(usage[len(usage)-quarter:])[(quarter-1)/2]
+		t.Logf("%s: %d early, %d late", m.name, early, late)
+		assert.LessOrEqual(t, late, early+early*m.slack/100, "%s grew", m.name)
 	}
 }

@@ -38,6 +38,7 @@ type fleet struct {
 	origin  [chaosKeys]*history // of the one with
 
 	reads, writes, failures atomic.Int64
+	mingled                 sync.Map              // the neighbours that have had a success
 	wrong                   atomic.Pointer[error] // the first thing that was
 }
 
@@ -47,6 +48,8 @@ type instance struct {
 	written *tiered.Cache[int, string]
 	loaded  *tiered.Cache[int, string]
 	churn   *tiered.Cache[int, int] // far more keys than room, each its own value
+
+	neighbours []neighbour
 }
 
 func newFleet(t *testing.T, foreign redis.UniversalClient, s *redistest.Server, connect func(*redistest.Proxy) redis.UniversalClient) *fleet {
@@ -63,7 +66,7 @@ func newFleet(t *testing.T, foreign redis.UniversalClient, s *redistest.Server, 
 		p := redistest.NewProxy(t, s.Addr)
 		rdb := connect(p)
 		f.instances = append(f.instances, &instance{
-			id: id, proxy: p,
+			id: id, proxy: p, neighbours: f.neighbours(rdb),
 			written: open(t, rdb, tiered.Options[int, string]{Name: "written", MaxLag: chaosLag, WriteAround: id == 0}),
 			loaded:  open(t, rdb, tiered.Options[int, string]{Name: "loaded", MaxLag: chaosLag, Lease: chaosLag, Load: f.load}),
 			churn: open(t, rdb, tiered.Options[int, int]{
@@ -116,6 +119,7 @@ func (f *fleet) start() (stop func()) {
 		}
 		repeat(10*time.Millisecond, func(ctx context.Context, r *rand.Rand) { f.write(ctx, r, in) })
 		repeat(30*time.Millisecond, func(ctx context.Context, r *rand.Rand) { f.churn(ctx, r, in) })
+		repeat(30*time.Millisecond, func(ctx context.Context, r *rand.Rand) { f.mingle(ctx, r, in) })
 	}
 	repeat(10*time.Millisecond, f.writeAsStranger)
 	return func() { stopped.Store(true); workers.Wait() }
@@ -277,5 +281,9 @@ func (f *fleet) requireCoverage() {
 		f.reads.Load(), hits, loads, f.writes.Load(), f.failures.Load(), resets)
 	for _, n := range []any{hits, loads, resets, f.writes.Load()} {
 		require.Positive(f.t, n)
+	}
+	for i := range f.instances[0].neighbours {
+		_, ok := f.mingled.Load(i)
+		require.True(f.t, ok, "neighbour %d never succeeded", i)
 	}
 }

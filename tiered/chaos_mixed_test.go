@@ -1,0 +1,100 @@
+package tiered_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/sketch"
+	"github.com/hotset-cache/hotset/tiered"
+)
+
+const chaosUsers = 100
+
+// A neighbour is one use of another package on an instance's client. Redis loses
+// everything now and then, so it checks only what must hold even so.
+type neighbour func(ctx context.Context, user int) error
+
+func (f *fleet) neighbours(rdb redis.UniversalClient) []neighbour {
+	return []neighbour{f.visitors(rdb), f.filter(rdb), f.signIns(rdb)}
+}
+
+func (f *fleet) mingle(ctx context.Context, r *rand.Rand, in *instance) {
+	i := r.IntN(len(in.neighbours))
+	if err := in.neighbours[i](ctx, r.IntN(chaosUsers)); err == nil {
+		f.mingled.Store(i, true)
+	} else if !errors.Is(err, tiered.ErrOutcomeUnknown) {
+		f.failed(err)
+	}
+}
+
+func (f *fleet) visitors(rdb redis.UniversalClient) neighbour {
+	u, err := sketch.NewUniques(sketch.UniquesOptions{Name: "uv", Redis: rdb, TTL: time.Hour, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { _ = u.Close() })
+	return func(ctx context.Context, user int) error {
+		u.Add([]string{"a", "b"}[user%2], strconv.Itoa(user))
+		n, err := u.Count(ctx, "a", "b")
+		if n > chaosUsers+2 {
+			return fmt.Errorf("counted %d of %d visitors", n, chaosUsers)
+		}
+		return err
+	}
+}
+
+func (f *fleet) filter(rdb redis.UniversalClient) neighbour {
+	b, err := sketch.NewSharedBloom[int](sketch.SharedBloomOptions{Name: "users", Redis: rdb, Capacity: chaosUsers})
+	require.NoError(f.t, err)
+	everyone := func(add func(int)) error {
+		for user := range chaosUsers {
+			add(user)
+		}
+		return nil
+	}
+	return func(ctx context.Context, user int) error {
+		may, err := b.MayExist(ctx, user)
+		if !may {
+			return fmt.Errorf("the filter rules out user %d", user)
+		}
+		if user%10 == 0 {
+			err = b.Fill(ctx, everyone)
+		}
+		return unless(sketch.ErrLost, err)
+	}
+}
+
+func (f *fleet) signIns(rdb redis.UniversalClient) neighbour {
+	cal, err := bitmap.NewCalendar[int](bitmap.CalendarOptions{Name: "signin", Redis: rdb})
+	require.NoError(f.t, err)
+	even := bitmap.Date(2025, time.March, 15) // even users come on this day, odd ones on the next
+	return func(ctx context.Context, user int) error {
+		day := even + bitmap.Day(user%2)
+		_, err := cal.SignIn(ctx, user, day)
+		var active uint64
+		if err == nil {
+			active, err = cal.Active(ctx, day, day)
+		}
+		if active > chaosUsers/2 {
+			return fmt.Errorf("%d of %d users signed in", active, chaosUsers/2)
+		}
+		if errors.Is(err, bitmap.ErrLost) {
+			_, err = cal.Repair(ctx)
+		}
+		return unless(bitmap.ErrLost, err)
+	}
+}
+
+func unless(expected, err error) error {
+	if errors.Is(err, expected) {
+		return nil
+	}
+	return err
+}
