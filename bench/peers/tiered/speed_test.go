@@ -13,17 +13,18 @@ import (
 
 type textOptions = tiered.Options[string, string]
 
-// BenchmarkHit reads keys that the local cache holds, at random, on one goroutine.
+// BenchmarkHit reads keys that the local cache holds, at random.
 func BenchmarkHit(b *testing.B) {
 	s := standalone(b)
-	hits(b, s, "string", 1000, text(100))
-	hits(b, s, "string-100k-keys", 100_000, text(100))
-	hits(b, s, "string-100KB", 100, text(100_000))
-	hits(b, s, "flat-struct", 1000, flatUser)
-	hits(b, s, "copied-struct", 1000, deepUser)
+	hits(b, s, "string", 1, 1000, text(100))
+	hits(b, s, "string-100k-keys", 1, 100_000, text(100))
+	hits(b, s, "string-100KB", 1, 100, text(100_000))
+	hits(b, s, "string-256-goroutines", 256, 1000, text(100))
+	hits(b, s, "flat-struct", 1, 1000, flatUser)
+	hits(b, s, "copied-struct", 1, 1000, deepUser)
 }
 
-func hits[V any](b *testing.B, s site, title string, n int, value V) {
+func hits[V any](b *testing.B, s site, title string, goroutines, n int, value V) {
 	b.Run(title, func(b *testing.B) {
 		keys := populate(b, s, n, encode(value))
 		order := make([]int32, 1<<18)
@@ -39,11 +40,15 @@ func hits[V any](b *testing.B, s site, title string, n int, value V) {
 					return err
 				})
 				b.ReportAllocs()
-				for i := 0; b.Loop(); i++ {
-					if _, err := client.get(background, keys[order[i%(1<<18)]]); err != nil {
-						b.Fatal(err)
+				b.ResetTimer()
+				parallel(b, goroutines, goroutines, func(g int) error {
+					for i := b.N * g / goroutines; i < b.N*(g+1)/goroutines; i++ {
+						if _, err := client.get(background, keys[order[i%(1<<18)]]); err != nil {
+							return err
+						}
 					}
-				}
+					return nil
+				})
 			})
 		}
 	})
@@ -57,7 +62,10 @@ func BenchmarkColdRead(b *testing.B) {
 	coldReads(background, b, s, "64-goroutines-8B", 64, text(8))
 	coldReads(background, b, s, "64-goroutines-100KB", 64, text(100_000))
 	coldReads(background, b, s, "64-goroutines-struct", 64, deepUser)
+	coldReads(background, b, s, "8-goroutines", 8, text(100))
+	coldReads(background, b, s, "256-goroutines", 256, text(100))
 	coldReads(background, b, s, "lone", 1, text(100))
+	coldReads(background, b, s, "lone-100KB", 1, text(100_000))
 	coldReads(b.Context(), b, s, "lone-cancellable", 1, text(100))
 }
 
@@ -82,7 +90,12 @@ func BenchmarkWrite(b *testing.B) {
 	writes(b, s, "64-goroutines", 64, textOptions{}, text(100))
 	writes(b, s, "64-goroutines-around", 64, textOptions{WriteAround: true}, text(100))
 	writes(b, s, "64-goroutines-100KB", 64, textOptions{}, text(100_000))
+	writes(b, s, "64-goroutines-5KB", 64, textOptions{}, text(5000))
+	writes(b, s, "64-goroutines-8B", 64, textOptions{}, text(8))
+	writes(b, s, "8-goroutines", 8, textOptions{}, text(100))
+	writes(b, s, "256-goroutines", 256, textOptions{}, text(100))
 	writes(b, s, "lone", 1, textOptions{}, text(100))
+	writes(b, s, "lone-around", 1, textOptions{WriteAround: true}, text(100))
 }
 
 func writes(b *testing.B, s site, title string, goroutines int, o textOptions, value string) {
@@ -136,6 +149,21 @@ func batches(b *testing.B, s site, title string) {
 				}
 			}
 			return len(keys), nil
+		}
+	})
+	run("go-redis", func(b *testing.B) func(_, _ []string) (int, error) {
+		rdb := s.goRedis(b)
+		return func(_, keys []string) (int, error) {
+			if !s.cluster {
+				values, err := rdb.MGet(background, keys...).Result()
+				return len(values), err
+			}
+			pipe := rdb.Pipeline()
+			for _, k := range keys {
+				pipe.Get(background, k)
+			}
+			values, err := pipe.Exec(background)
+			return len(values), err
 		}
 	})
 	run("rueidis", func(b *testing.B) func(_, _ []string) (int, error) {
