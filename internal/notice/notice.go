@@ -236,9 +236,15 @@ func (l *Listener) Epoch() uint32 { return l.epoch.Load() }
 // Trusts reports whether a copy that was fetched in epoch, and not given to
 // OnKeys since, is within MaxLag of Redis. After a late heartbeat it turns true
 // again, since no notice was lost.
-func (l *Listener) Trusts(epoch uint32) bool {
+func (l *Listener) Trusts(epoch uint32) bool { return l.clock.Before(l.Deadline(epoch)) }
+
+// Deadline returns the Clock's time until which Trusts(epoch) holds as things stand, or 0.
+func (l *Listener) Deadline(epoch uint32) int64 {
 	// In this order, a new session's deadline is never paired with the gap's epoch.
-	return l.clock.Before(l.until.Load()) && l.epoch.Load() == epoch
+	if until := l.until.Load(); l.epoch.Load() == epoch {
+		return until
+	}
+	return 0
 }
 
 // TrustedUntil returns the Clock's time at which trust in epoch ends or ended.

@@ -15,7 +15,7 @@ const BigValue = 10 << 10
 
 const (
 	hotKeys     = 10
-	sampleBits  = 7 // one read in 128 is sampled
+	sampleBits  = 8 // one read in 256 is sampled
 	hotHalfLife = time.Minute
 )
 
@@ -84,7 +84,11 @@ type RedisStats struct {
 type LatencyBucket = wire.LatencyBucket
 
 type counts[K comparable] struct {
+	_              [64]byte       // counting must not disturb what hits read
+	presumed       stripe.Stripes // calls of Get
+	retracted      stripe.Counter // those that left its fast path, to be counted below
 	l1, l2, misses stripe.Counter
+	told           atomic.Uint64 // the most L1 hits that a snapshot has shown
 
 	stale, loads, loadErrors atomic.Uint64
 
@@ -104,8 +108,19 @@ func (n *counts[K]) init() (err error) {
 	return err
 }
 
+// l1Hits may be off by the calls that are under way, but never falls: monitoring would take that for a restart.
+func (n *counts[K]) l1Hits() uint64 {
+	presumed := n.presumed.Load()
+	hits := presumed - min(presumed, n.retracted.Load()) + n.l1.Load()
+	for {
+		if told := n.told.Load(); hits <= told || n.told.CompareAndSwap(told, hits) {
+			return max(hits, told)
+		}
+	}
+}
+
 // sampled picks reads by their serial number. Multiples of the golden ratio
-// spread evenly over any short cycle of keys, which every 128th read would not.
+// spread evenly over any short cycle of keys, which every 256th read would not.
 func sampled(n uint64) bool { return n*0x9E3779B97F4A7C15>>(64-sampleBits) == 0 }
 
 func (c *Cache[K, V]) count(counter *stripe.Counter, k K) {
@@ -152,7 +167,7 @@ func (c *Cache[K, V]) Stats() Stats {
 	n, l1, traffic := &c.counts, c.values.Stats(), c.reader.Stats()
 	s := Stats{
 		Name:   c.cfg.Name,
-		L1Hits: n.l1.Load(), L2Hits: n.l2.Load(), Misses: n.misses.Load(),
+		L1Hits: n.l1Hits(), L2Hits: n.l2.Load(), Misses: n.misses.Load(),
 		StaleHits: n.stale.Load(), Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(),
 		Entries: c.values.Len(), Evicted: l1.Evicted, Expired: l1.Expired, Invalidated: c.invalidated.Load(),
 		Link:           LinkNone,

@@ -28,7 +28,7 @@ func (everywhere) Answer([]redis.Cmder, []wire.Value) Reply[string] {
 //go:noinline
 func (c *Cache[K, V]) getUncounted(ctx context.Context, k K) (V, error) {
 	it, held := c.values.Get(k)
-	if held && c.clock.Before(it.due) && (it.timed || c.link.Trusts(it.epoch)) && c.direct {
+	if held && c.clock.Before(it.vouched(c.link, it.due)) && c.direct {
 		return it.value, nil
 	}
 	return c.Get(ctx, k)
