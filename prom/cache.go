@@ -97,8 +97,11 @@ func Redis(name string, cache Source) prometheus.Collector {
 
 	desc := c.desc("round_trip_seconds", "Duration of answered round trips.")
 	c.metrics = append(c.metrics, metric[stats]{desc, func(s stats, out chan<- prometheus.Metric) {
-		quantiles := map[float64]float64{0.5: s.P50.Seconds(), 0.99: s.P99.Seconds()}
-		out <- prometheus.MustNewConstSummary(desc, s.RoundTrips-s.Failures, s.Time.Seconds(), quantiles)
+		buckets := make(map[float64]uint64, len(s.Latency))
+		for _, bucket := range s.Latency {
+			buckets[bucket.UpTo.Seconds()] = bucket.Count
+		}
+		out <- prometheus.MustNewConstHistogram(desc, s.RoundTrips-s.Failures, s.Time.Seconds(), buckets)
 	}})
 	return c
 }

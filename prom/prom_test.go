@@ -86,6 +86,7 @@ func TestCachesShareARegistryAndFollowRedis(t *testing.T) {
 		`hotset_cache_link{cache="item",state="none"} 1`,
 		`hotset_redis_breaker_open{redis="main"} 0`)
 	assert.Contains(t, page, `hotset_cache_hot_reads{cache="user",rank="1"}`)
+	assert.Regexp(t, `hotset_redis_round_trip_seconds_bucket\{redis="main",le="8.589934592"\} [1-9]`, page)
 	assert.NotContains(t, page, "token", "only Keys names a key")
 	assert.Contains(t, scrape(t, prom.Keys(users)), `hotset_cache_key_reads{cache="user",key="user:token"}`)
 
