@@ -1,0 +1,225 @@
+package feature
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/frame"
+	"github.com/hotset-cache/hotset/internal/tier"
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// A hash keeps profiles in Redis hashes. It is the tier's Source and Leaser.
+//
+// A struct is read by HMGET, so fields that it does not know cost nothing,
+// however many they are. A map is read by a script that first counts its fields.
+type hash[V any] struct {
+	*schema
+	loads     bool
+	flat      bool  // values need no Remake
+	hmget     []any // with no key; with a loader, the marker comes last
+	fieldTTLs fieldTTLs
+}
+
+var errTooLargeToRead = fmt.Errorf("%w to read whole (use GetFields)", ErrTooLarge)
+
+func newHash[V any](s *schema, loads, flat bool) *hash[V] {
+	h := &hash[V]{schema: s, loads: loads, flat: flat, hmget: []any{"hmget", nil}}
+	for i := range s.fields {
+		h.hmget = append(h.hmget, s.fields[i].arg)
+	}
+	h.fieldTTLs.names = slices.Clone(h.hmget[2:])
+	if loads {
+		h.hmget = append(h.hmget, markerField)
+	}
+	return h
+}
+
+// most, whether to ask for fields' TTLs. It answers with the names and texts,
+// then the shortest TTL of the key and the fields, then whether HPTTL works.
+// For a hash of more than most fields it answers with their number alone.
+var mapRead = wire.NewScript(`
+local k, works = KEYS[1], -1
+local n = redis.call('HLEN', k)
+if n > tonumber(ARGV[1]) then return {n} end
+local all, ms = redis.call('HGETALL', k), redis.call('PTTL', k)
+for from = 1, ARGV[2] == '1' and #all or 0, 400 do
+  local names = {}
+  for i = from, math.min(from + 399, #all), 2 do names[#names + 1] = all[i] end
+  local left = redis.pcall('HPTTL', k, 'FIELDS', #names, unpack(names))
+  works = type(left) == 'table' and left[1] and 1 or 0
+  if works == 0 then break end
+  for _, t in ipairs(left) do if t >= 0 and (ms < 0 or t < ms) then ms = t end end
+end
+all[#all + 1] = ms
+all[#all + 1] = works
+return all`)
+
+func (h *hash[V]) Ask(call *wire.Call, key string) {
+	if h.isMap() {
+		call.Cmds = append(call.Cmds, listCmd(mapRead, key, bigCollection, h.fieldTTLs.possible()))
+		return
+	}
+	hmget := slices.Clone(h.hmget)
+	hmget[1] = key
+	call.Cmds = append(call.Cmds, redis.NewSliceCmd(background, hmget...), redis.NewIntCmd(background, "pttl", hmget[1]))
+	if h.fieldTTLs.possible() {
+		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(key))
+	}
+}
+
+func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
+	if h.isMap() {
+		return h.answerMap(cmds[0].(*redis.StringSliceCmd))
+	}
+	if err := firstError(cmds[:2]); err != nil {
+		return failed[V](err)
+	}
+	texts, ttl := cmds[0].(*redis.SliceCmd).Val(), lifeOf(cmds[1].(*redis.IntCmd).Val())
+	var mark string
+	if h.loads {
+		mark, _ = texts[len(h.fields)].(string)
+		texts = texts[:len(h.fields)]
+	}
+	r := h.decodeStruct(texts, mark)
+	if r.State != tier.Found {
+		return h.marked(r, mark, texts, ttl)
+	}
+	if r.TTL = ttl; len(cmds) > 2 {
+		shortest, err := h.fieldTTLs.answer(cmds[2], texts)
+		if err != nil {
+			return failed[V](err)
+		}
+		r.TTL = sooner(ttl, shortest)
+	}
+	return r
+}
+
+// decodeStruct interprets the texts of a struct's fields, of which missing ones are nil.
+func (h *hash[V]) decodeStruct(texts []any, mark string) tier.Reply[V] {
+	present, size := 0, 0
+	for i, text := range texts {
+		if text, ok := text.(string); ok {
+			present, size = present+1, size+len(h.fields[i].name)+len(text)
+		} else if h.loads && !h.fields[i].optional() {
+			return tier.Reply[V]{State: tier.Missing}
+		}
+	}
+	if present == 0 && mark != emptyMarker {
+		return tier.Reply[V]{State: tier.Missing}
+	}
+	return h.reply(size, func() (v V, err error) {
+		profile := reflect.ValueOf(&v).Elem()
+		for i := 0; i < len(texts) && err == nil; i++ {
+			if text, ok := texts[i].(string); ok {
+				err = h.put(profile, &h.fields[i], h.fields[i].name, text)
+			}
+		}
+		return v, err
+	})
+}
+
+func (h *hash[V]) reply(size int, decode func() (V, error)) tier.Reply[V] {
+	r := tier.Reply[V]{State: tier.Found, Size: size, Big: size > tier.BigValue}
+	if size > frame.MaxValue {
+		r.State, r.Err = tier.Failed, fmt.Errorf("%w: it has over %d MiB", errTooLargeToRead, frame.MaxValue>>20)
+	} else if r.Value, r.Err = decode(); r.Err != nil {
+		r.State = tier.Damaged
+	} else if !h.flat {
+		r.Remake = decode
+	}
+	return r
+}
+
+func (h *hash[V]) answerMap(cmd *redis.StringSliceCmd) tier.Reply[V] {
+	all, err := cmd.Result()
+	if err != nil {
+		return failed[V](err)
+	}
+	if len(all) == 1 {
+		r := failed[V](fmt.Errorf("%w: it has %s fields, over %d", errTooLargeToRead, all[0], bigCollection))
+		r.Size, _ = strconv.Atoi(all[0])
+		r.Big = true
+		return r
+	}
+	pairs, works := all[:len(all)-2], all[len(all)-1]
+	pttl, _ := strconv.ParseInt(all[len(pairs)], 10, 64)
+	if works != "-1" {
+		h.fieldTTLs.learn(works == "1")
+	}
+	var mark string
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i] == markerField {
+			mark, pairs = pairs[i+1], slices.Delete(pairs, i, i+2)
+		}
+	}
+	if len(pairs) == 0 && mark != emptyMarker {
+		return h.marked(tier.Reply[V]{State: tier.Missing}, mark, nil, lifeOf(pttl))
+	}
+	r := h.decodeMap(pairs)
+	if r.TTL = lifeOf(pttl); r.State == tier.Damaged {
+		r.State = tier.Failed // every field is a map's own, so a load would have to erase them all
+	}
+	return r
+}
+
+func (h *hash[V]) decodeMap(pairs []string) tier.Reply[V] {
+	size := 0
+	for _, s := range pairs {
+		size += len(s)
+	}
+	return h.reply(size, func() (v V, err error) {
+		profile := reflect.ValueOf(&v).Elem()
+		h.blank(profile, len(pairs)/2)
+		for i := 0; i < len(pairs) && err == nil; i += 2 {
+			err = h.put(profile, h.entry, pairs[i], pairs[i+1])
+		}
+		return v, err
+	})
+}
+
+// Prepare decodes what it has encoded, so that the caller of a load gets what other instances will.
+func (h *hash[V]) Prepare(v V) (tier.Reply[V], tier.Fill, error) {
+	e, err := h.whole(reflect.ValueOf(&v).Elem())
+	if err != nil {
+		return tier.Reply[V]{}, nil, err
+	}
+	var r tier.Reply[V]
+	if h.isMap() {
+		pairs := make([]string, len(e.set))
+		for i, s := range e.set {
+			pairs[i] = s.(string)
+		}
+		r = h.decodeMap(pairs)
+	} else {
+		texts := make([]any, len(h.fields))
+		for i, rest := 0, e.set; len(rest) > 0; i++ { // e.set is in the order of the fields
+			if rest[0] == h.fields[i].arg {
+				texts[i], rest = rest[1], rest[2:]
+			}
+		}
+		r = h.decodeStruct(texts, emptyMarker)
+	}
+	return r, func(key, token string, ttl time.Duration) *redis.Cmd {
+		return h.write(hashFill, key, &e, true, tier.Millis(ttl), token, h.known)
+	}, r.Err
+}
+
+// decodeFields interprets the texts of the named fields, which lookup has accepted.
+func (h *hash[V]) decodeFields(names []string, texts []any) (v V, err error) {
+	profile := reflect.ValueOf(&v).Elem()
+	h.blank(profile, len(names))
+	for i, name := range names {
+		if text, ok := texts[i].(string); ok {
+			err = errors.Join(err, h.put(profile, cmp.Or(h.entry, h.byName[name]), name, text))
+		}
+	}
+	return v, err
+}

@@ -1,0 +1,75 @@
+package feature
+
+import (
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/wire"
+)
+
+// recheckTTLs is how long it is believed that the servers lack HPTTL, if no reconnect ends that sooner.
+const recheckTTLs = 10 * time.Second
+
+// fieldTTLs reads the TTLs of single fields, which Redis has since 7.4 and
+// Valkey since 9. It spares older servers a refused command on every read.
+type fieldTTLs struct {
+	names   []any
+	proxied bool          // a proxy may hang up on a command that it does not know
+	epoch   func() uint32 // of the link
+
+	seen   atomic.Bool // some server has them; in a Cluster that is being upgraded, not all may
+	lacked atomic.Pointer[lack]
+}
+
+// A lack is when a server last refused HPTTL.
+type lack struct {
+	at    time.Time
+	epoch uint32
+}
+
+func (t *fieldTTLs) possible() bool {
+	l := t.lacked.Load()
+	return l == nil || t.seen.Load() || l.epoch != t.epoch() || time.Since(l.at) > recheckTTLs
+}
+
+func (t *fieldTTLs) learn(works bool) {
+	if !works {
+		t.lacked.Store(&lack{time.Now(), t.epoch()})
+	} else if !t.seen.Load() {
+		t.seen.Store(true)
+	}
+}
+
+// names: HPTTL, or an empty list if the server lacks it.
+var scriptedHPTTL = wire.NewScript(`
+local left = redis.pcall('HPTTL', KEYS[1], 'FIELDS', #ARGV, unpack(ARGV))
+return type(left) == 'table' and left[1] and left or {}`)
+
+func (t *fieldTTLs) ask(key string) redis.Cmder {
+	args := make([]any, 0, 4+len(t.names))
+	if t.proxied {
+		args = append(args, "evalsha", scriptedHPTTL.SHA(), 1, key)
+	} else {
+		args = append(args, "hpttl", key, "fields", len(t.names))
+	}
+	return redis.NewIntSliceCmd(background, append(args, t.names...)...)
+}
+
+// answer returns the shortest TTL among the fields that have a text, or a negative one.
+func (t *fieldTTLs) answer(cmd redis.Cmder, texts []any) (time.Duration, error) {
+	left, err := cmd.(*redis.IntSliceCmd).Result()
+	if err != nil && !strings.Contains(err.Error(), "unknown command") {
+		return 0, err
+	}
+	t.learn(len(left) > 0)
+	shortest := wire.NoTTL
+	for i, pttl := range left {
+		if texts[i] != nil {
+			shortest = sooner(shortest, lifeOf(pttl))
+		}
+	}
+	return shortest, nil
+}

@@ -1,0 +1,177 @@
+package feature
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/hotset-cache/hotset/internal/tier"
+	"github.com/hotset-cache/hotset/internal/wire"
+	"github.com/hotset-cache/hotset/policy"
+)
+
+type (
+	// Key is any string or integer type. Members of rankings and sets are Keys too.
+	Key = wire.Key
+	// Sync is how L1 learns of writes by other instances and programs.
+	Sync = tier.Sync
+	// Stats is a snapshot of one type's L1, link and traffic. It is tiered.Stats.
+	Stats = tier.Stats
+)
+
+// These are the constants of package tiered.
+const (
+	// Forever is the TTL of a key that does not expire.
+	Forever = tier.Forever
+	// NoJitter as Jitter gives every key exactly TTL.
+	NoJitter = tier.NoJitter
+	// NoNotFoundCache as NotFoundTTL makes every read of an absent key ask again.
+	NoNotFoundCache = tier.NoNotFoundCache
+	// SyncTracking, the default, has Redis announce every write.
+	SyncTracking = tier.SyncTracking
+	// SyncExpiry keeps each copy for MaxLag at most, and works on any server.
+	SyncExpiry = tier.SyncExpiry
+)
+
+// Options configure Counters and Sets. Name, Redis and TTL are required; any
+// other zero field means its default, which is that of tiered.Options.
+type Options struct {
+	// Name starts every Redis key, which is Name + ":" + key.
+	Name string
+	// Redis is a client for one server, Sentinel or Cluster. Close leaves it open.
+	Redis redis.UniversalClient
+	// TTL is how long Redis keeps a key, or Forever. ReadOnly needs none.
+	TTL time.Duration
+	// Jitter is the largest fraction by which TTL is shortened at random. The
+	// default is 0.2. Counters have none.
+	Jitter float64
+
+	// MaxEntries and MaxBytes bound L1. With neither, MaxBytes is 64 MiB.
+	MaxEntries int
+	MaxBytes   int64
+	// Policy and Samples choose what L1 evicts, as in engine.Options.
+	Policy  policy.Policy
+	Samples int
+
+	// Sync is how L1 learns of writes. The default is SyncTracking.
+	Sync Sync
+	// MaxLag is how far behind Redis a read may be at worst. The default is 2 seconds.
+	MaxLag time.Duration
+	// StaleIfError is how long past MaxLag a copy may be served when Redis
+	// does not answer. The default is not at all.
+	StaleIfError time.Duration
+	// ReadOnly is for keys that another program owns: nothing is written to Redis.
+	ReadOnly bool
+
+	// MaxElements is the most keys or members in one command. The default is 200.
+	MaxElements int
+	// MaxCommands is the most commands in one pipeline. The default is 100.
+	MaxCommands int
+	// BulkRate is the most keys a second that Warm reads and DeletePrefix
+	// examines. The default is 50,000.
+	BulkRate int
+	// Logger gets changes of state, and never a key or a value. The default is slog.Default().
+	Logger *slog.Logger
+}
+
+func configFor[K Key, V any](o Options, source tier.Source[V]) tier.Config[K, V] {
+	return tier.Config[K, V]{
+		Source: source, Name: o.Name, Redis: o.Redis, TTL: o.TTL, Jitter: o.Jitter,
+		MaxEntries: o.MaxEntries, MaxBytes: o.MaxBytes, Policy: o.Policy, Samples: o.Samples,
+		Sync: o.Sync, MaxLag: o.MaxLag, StaleIfError: o.StaleIfError, ReadOnly: o.ReadOnly,
+		MaxElements: o.MaxElements, MaxCommands: o.MaxCommands, BulkRate: o.BulkRate, Logger: o.Logger,
+	}
+}
+
+// RankingOptions configure Rankings.
+type RankingOptions struct {
+	// Keep makes each write remove all but this many of the highest scores.
+	// With times as scores, that keeps the most recent. The default is all.
+	Keep int
+	// RefreshEvery is for boards that are written constantly. Top and Len then
+	// read a board from Redis at most once in this interval, and may be that
+	// far behind any write, this instance's too. It replaces Sync and MaxLag.
+	RefreshEvery time.Duration
+
+	// The rest are as in Options.
+	Name         string
+	Redis        redis.UniversalClient
+	TTL          time.Duration
+	Jitter       float64
+	MaxEntries   int
+	MaxBytes     int64
+	Policy       policy.Policy
+	Samples      int
+	Sync         Sync
+	MaxLag       time.Duration
+	StaleIfError time.Duration
+	ReadOnly     bool
+	MaxElements  int
+	MaxCommands  int
+	BulkRate     int
+	Logger       *slog.Logger
+}
+
+func (o *RankingOptions) common() Options {
+	return Options{
+		o.Name, o.Redis, o.TTL, o.Jitter, o.MaxEntries, o.MaxBytes, o.Policy, o.Samples,
+		o.Sync, o.MaxLag, o.StaleIfError, o.ReadOnly, o.MaxElements, o.MaxCommands, o.BulkRate, o.Logger,
+	}
+}
+
+// ProfileOptions configure Profiles. Name, Redis and TTL are required.
+type ProfileOptions[K Key, V any] struct {
+	// Load reads a profile from the origin, on one instance of the fleet, when
+	// Redis lacks it or one of its required fields. It may return ErrNotFound.
+	Load func(ctx context.Context, key K) (V, error)
+	// LoadMany is Load for up to 1,000 keys. It leaves absent keys out.
+	LoadMany func(ctx context.Context, keys []K) (map[K]V, error)
+	// MayExist is asked before the origin, and false means ErrNotFound.
+	MayExist func(ctx context.Context, key K) (bool, error)
+	// NotFoundTTL is how long a profile's absence is remembered. The default is
+	// 30 seconds, or TTL if that is shorter.
+	NotFoundTTL time.Duration
+	// LoadTimeout ends a load. The default is 10 seconds.
+	LoadTimeout time.Duration
+	// MaxLoads is how many calls of the loader run at once on this instance. The default is 128.
+	MaxLoads int
+	// Lease is how long the fleet waits for an instance that died during a load. The default is 3 seconds.
+	Lease time.Duration
+
+	// Shared vouches that no caller changes a map, slice or pointer's target
+	// that it has read. Hits then skip the copy.
+	Shared bool
+	// WriteAround leaves a profile out of L1 after Set, until it is read.
+	WriteAround bool
+
+	// The rest are as in Options.
+	Name         string
+	Redis        redis.UniversalClient
+	TTL          time.Duration
+	Jitter       float64
+	MaxEntries   int
+	MaxBytes     int64
+	Policy       policy.Policy
+	Samples      int
+	Sync         Sync
+	MaxLag       time.Duration
+	StaleIfError time.Duration
+	ReadOnly     bool
+	MaxElements  int
+	MaxCommands  int
+	BulkRate     int
+	Logger       *slog.Logger
+}
+
+func (o *ProfileOptions[K, V]) config(h *hash[V]) tier.Config[K, V] {
+	cfg := configFor[K](Options{
+		o.Name, o.Redis, o.TTL, o.Jitter, o.MaxEntries, o.MaxBytes, o.Policy, o.Samples,
+		o.Sync, o.MaxLag, o.StaleIfError, o.ReadOnly, o.MaxElements, o.MaxCommands, o.BulkRate, o.Logger,
+	}, h)
+	cfg.Origin = tier.Origin[K, V]{Load: o.Load, LoadMany: o.LoadMany, MayExist: o.MayExist, Leaser: h}
+	cfg.NotFoundTTL, cfg.LoadTimeout, cfg.MaxLoads, cfg.Lease = o.NotFoundTTL, o.LoadTimeout, o.MaxLoads, o.Lease
+	cfg.Shared, cfg.WriteAround = o.Shared, o.WriteAround
+	return cfg
+}

@@ -1,0 +1,72 @@
+package feature
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/hotset-cache/hotset/internal/tier"
+)
+
+// Sets are combined in the process. SINTER and SUNION fail across a Cluster's
+// slots, and hold up the server for as long as big sets take.
+
+// A keyed is a key and its view.
+type keyed[K, M Key] struct {
+	key K
+	*view[M]
+}
+
+// views returns those of keys that exist, the smallest first.
+func (s *Sets[K, M]) views(ctx context.Context, keys []K) ([]keyed[K, M], error) {
+	sets := make([]keyed[K, M], 0, len(keys))
+	err := tier.Run(ctx, s.tier.Read(keys, func(key K, v *view[M]) { sets = append(sets, keyed[K, M]{key, v}) }))
+	slices.SortFunc(sets, func(a, b keyed[K, M]) int { return cmp.Compare(a.size, b.size) })
+	return sets, err
+}
+
+// Intersection returns the members that are in every one of the sets, in
+// ascending order. It walks the smallest, and asks the others about its members.
+// The sets are not read at one instant.
+func (s *Sets[K, M]) Intersection(ctx context.Context, keys ...K) ([]M, error) {
+	sets, err := s.views(ctx, keys)
+	if err != nil || len(sets) < len(keys) || len(sets) == 0 {
+		return nil, err
+	}
+	var common []M
+	for page, err := range s.pages(ctx, sets[0].key, sets[0].view) {
+		for i := 1; i < len(sets) && err == nil && len(page) > 0; i++ {
+			if sets[i].whole {
+				page = sets[i].filter(page)
+			} else {
+				page, err = s.Filter(ctx, sets[i].key, page)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		common = append(common, page...)
+	}
+	slices.Sort(common)
+	return slices.Compact(common), nil
+}
+
+// Union returns the members that are in any of the sets, in ascending order.
+// It walks big sets in pages. The sets are not read at one instant.
+func (s *Sets[K, M]) Union(ctx context.Context, keys ...K) ([]M, error) {
+	sets, err := s.views(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	var all []M
+	for _, set := range sets {
+		for page, err := range s.pages(ctx, set.key, set.view) {
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, page...)
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all), nil
+}
