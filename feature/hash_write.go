@@ -43,13 +43,14 @@ var (
 	// an edit
 	hashEdit = newPartial(luaEdit)
 
-	// ms, field, by, low, high: takes a step.
+	// ms, field, by, low, high: takes a step. HINCRBYFLOAT turns "28.0" into "28"
+	// and, unlike HSET, keeps the field's TTL; only Kvrocks needs the HSET.
 	hashStep = newPartial(luaInteger + `
 local ms, field = ARGV[at], ARGV[at + 1]
 local v = redis.call('HGET', k, field) or '0'
 local n = integer(v)
 if not n or less(n, ARGV[at + 3]) or less(ARGV[at + 4], n) then return n or '' end
-if n ~= v then redis.call('HINCRBYFLOAT', k, field, '0') end
+if n ~= v and redis.call('HINCRBYFLOAT', k, field, '0') ~= n then redis.call('HSET', k, field, n) end
 redis.call('HINCRBY', k, field, ARGV[at + 2])
 redis.call('HDEL', k, MARK)` + luaExpire + `return n`)
 
@@ -59,7 +60,7 @@ local ms, field = ARGV[at], ARGV[at + 1]
 local v = redis.call('HGET', k, field) or '0'
 local n = string.find(v, '^[%d.eE+-]+$') and tonumber(v)
 if not n then return '' end
-if math.abs(n + tonumber(ARGV[at + 2])) > tonumber(ARGV[at + 3]) then return 'over' end
+if math.abs(n + ARGV[at + 2]) > ARGV[at + 3] + 0 then return 'over' end
 local sum = redis.call('HINCRBYFLOAT', k, field, ARGV[at + 2])
 redis.call('HDEL', k, MARK)` + luaExpire + `return sum`)
 )

@@ -86,7 +86,7 @@ func (p *Profiles[K, V]) IncrementFloat(ctx context.Context, key K, field string
 	if limit == 0 {
 		limit = math.MaxFloat64
 	}
-	text, err := p.amend(ctx, key, hashStepFloat, withArgs(field, by, limit))
+	text, err := p.amend(ctx, key, hashStepFloat, withArgs(field, by, floatText(limit)))
 	if err != nil {
 		return 0, err
 	}

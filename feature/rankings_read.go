@@ -158,9 +158,9 @@ func (r *Rankings[K, M]) askRange(ctx context.Context, key K, low, high float64,
 	var seen map[M]bool // a member whose score falls would come again
 	for ties := 0; len(entries) < limit; {
 		n := min(limit-len(entries), r.tier.Wire().MaxElements())
-		cmd := redis.NewZSliceCmd(ctx, "zrevrangebyscore", redisKey, scoreText(high), scoreText(low), "withscores", "limit", 0, n)
+		cmd := redis.NewZSliceCmd(ctx, "zrevrangebyscore", redisKey, floatText(high), floatText(low), "withscores", "limit", 0, n)
 		if ties > 0 {
-			cmd = redis.NewZSliceCmd(ctx, "evalsha", rankingPage.SHA(), 1, redisKey, scoreText(high), ties, n)
+			cmd = redis.NewZSliceCmd(ctx, "evalsha", rankingPage.SHA(), 1, redisKey, floatText(high), ties, n)
 		}
 		if err := r.ask(ctx, key, cmd); err != nil {
 			return nil, err
@@ -193,7 +193,7 @@ func (r *Rankings[K, M]) askRange(ctx context.Context, key K, low, high float64,
 	return entries, nil
 }
 
-func scoreText(score float64) string {
+func floatText(score float64) string {
 	switch {
 	case math.IsInf(score, 1):
 		return "+inf"
