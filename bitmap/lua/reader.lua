@@ -4,7 +4,7 @@ local function reader(ordinal, bitsPerUser)
   local at = math.floor(ordinal * bitsPerUser / 8)
   local suffix, offset = format(':%d', math.floor(at / PAGE_BYTES)), format('%d', at % PAGE_BYTES)
   return function(series)
-    local bits = byte(call('GETRANGE', prefix .. series .. suffix, offset, offset), 1)
+    local bits = byte(call('GETRANGE', prefix .. series .. suffix, offset, offset) or '', 1)
     if not bits then
       if at < extent(series) then error('HS_LOST ' .. prefix .. series .. suffix, 0) end
       return 0
