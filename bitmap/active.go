@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/RoaringBitmap/roaring/v2"
 )
@@ -114,14 +113,13 @@ func (c *Calendar[K]) Retention(ctx context.Context, of Cohort[K], start Day, da
 		return Retention{}, err
 	}
 	var parts [shards]Retention
-	err = inParallel(func(i int) error {
-		return of.evaluate(ctx, i, c.store, func(sp *space, users *roaring.Bitmap) error {
-			parts[i] = Retention{users.GetCardinality(), make([]uint64, days+1)}
-			return sp.view(c.store).eachSpan(ctx, p, func(first Day, sets lanes) {
-				for lane, set := range sets {
-					parts[i].Back[int(first-start)+lane] = users.AndCardinality(sp.adopt(c.store, set))
-				}
-			})
+	of.stores, of.series = joinStores(of.stores, c.store), joinSeries(of.series, p.series())
+	err = of.eachShard(ctx, func(i int, sp *space, users *roaring.Bitmap) error {
+		parts[i] = Retention{users.GetCardinality(), make([]uint64, days+1)}
+		return sp.view(c.store).eachSpan(ctx, p, func(first Day, sets lanes) {
+			for lane, set := range sets {
+				parts[i].Back[int(first-start)+lane] = users.AndCardinality(sp.adopt(c.store, set))
+			}
 		})
 	})
 	if err != nil {
@@ -135,120 +133,4 @@ func (c *Calendar[K]) Retention(ctx context.Context, of Cohort[K], start Day, da
 		}
 	}
 	return sum, nil
-}
-
-// A period is a range of days that can be stored, both ends included.
-type period struct {
-	from, to Day
-	kept     bool // leave expired days out, rather than fail on them
-}
-
-func (p period) empty() bool { return p.from > p.to }
-func (p period) spans() int  { return p.to.span() - p.from.span() + 1 }
-
-func (c *Calendar[K]) period(ctx context.Context, from, to Day) (period, error) {
-	if from > to {
-		return period{}, fmt.Errorf("bitmap: the range from %v to %v ends before it begins", from, to)
-	}
-	p := period{from: max(from, minDay), to: min(to, maxDay)}
-	if horizon := c.horizon(ctx); p.from < horizon {
-		return period{}, expiredError(horizon)
-	}
-	return p, nil
-}
-
-// present is the membership of those with n or more days in a range.
-func (c *Calendar[K]) present(n int, from, to Day) membership[K] {
-	return func(ctx context.Context, user K) (bool, error) {
-		days, err := c.Days(ctx, user, from, to)
-		return len(days) >= n, err
-	}
-}
-
-func (c *Calendar[K]) cohort(from, to Day, has membership[K], users func(*view, context.Context, period) (*roaring.Bitmap, error)) Cohort[K] {
-	return leaf(c.store, has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
-		p, err := c.period(ctx, from, to)
-		if err != nil {
-			return nil, err
-		}
-		return users(v, ctx, p)
-	})
-}
-
-func (v *view) anyDay(ctx context.Context, p period) (*roaring.Bitmap, error) {
-	users := roaring.New()
-	err := v.eachSpan(ctx, p, func(_ Day, sets lanes) { users.Or(roaring.FastOr(sets...)) })
-	return users, err
-}
-
-// eachSpan visits the stored days of a period, up to eight at a time, so that
-// a long period needs no more memory than a short one.
-func (v *view) eachSpan(ctx context.Context, p period, visit func(first Day, sets lanes)) error {
-	if p.empty() {
-		return nil
-	}
-	h, err := v.headOf(ctx, p)
-	if err != nil {
-		return err
-	}
-	if p.from < h.horizon {
-		if p.from = h.horizon; !p.kept {
-			return expiredError(h.horizon)
-		}
-	}
-	var spans []int
-	for s := range h.states {
-		if span, ok := s.span(); ok && !p.empty() && span >= p.from.span() && span <= p.to.span() {
-			spans = append(spans, span)
-		}
-	}
-	slices.Sort(spans)
-	for _, span := range spans {
-		s := spanSeries(span)
-		sets, err := v.lanes(ctx, s, h.states[s])
-		if err != nil {
-			return err
-		}
-		first, last := max(p.from, firstDay(span)), min(p.to, firstDay(span+1)-1)
-		visit(first, sets[first.lane():last.lane()+1])
-	}
-	return nil
-}
-
-func (v *view) headOf(ctx context.Context, p period) (head, error) {
-	if p.spans() > spansPerPeek {
-		return v.wholeHead(ctx)
-	}
-	of := make([]series, p.spans())
-	for i := range of {
-		of[i] = spanSeries(p.from.span() + i)
-	}
-	return v.head(ctx, of)
-}
-
-// countLane returns the number of users of one day or flag. The heads have it,
-// so no page is fetched.
-func (s *store) countLane(ctx context.Context, of series, lane int) (uint64, error) {
-	return sumShards(func(i int) (n uint64, err error) {
-		err = s.shards[i].withView(func(v *view) error {
-			h, err := v.head(ctx, []series{of})
-			if err != nil {
-				return err
-			}
-			if span, ok := of.span(); ok && firstDay(span)+Day(lane) < h.horizon {
-				return expiredError(h.horizon)
-			}
-			st, exists := h.states[of]
-			if exists && !st.counted {
-				sets, err := v.lanes(ctx, of, st)
-				if err != nil {
-					return err
-				}
-				st.counts = sets.tally()
-			}
-			n = uint64(st.counts[lane])
-			return nil
-		})
-		return n, err
-	})
 }

@@ -97,8 +97,10 @@ func TestPastDaysAreCachedAndStillShowAnotherInstancesMakeUpDay(t *testing.T) {
 	got(reader.Active(ctx, from, to)).is(t, 100)
 
 	fetches := proxy.CountRequests(redistest.Named("mget", "get"))
-	got(reader.Active(ctx, from, to)).is(t, 100)
+	heads := proxy.CountRequests(redistest.Named("hmget", "hgetall"))
+	got(reader.AnyDay(from, to).And(reader.AnyDay(to, to)).Count(ctx)).is(t, 100)
 	require.Zero(t, fetches.Count())
+	require.Equal(t, 4, heads.Count(), "one reading of each shard serves all parts of a cohort")
 
 	got(writer.SignIn(ctx, 100, from+1)).is(t, true)
 	got(reader.Active(ctx, from, to)).is(t, 101)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -22,6 +23,7 @@ import (
 // whole dictionaries.
 type Cohort[K ID] struct {
 	stores []*store // one for each set of records that it draws on
+	series []series // those that it is known to read
 	users  func(context.Context, *space) (*roaring.Bitmap, error)
 	has    membership[K]
 	err    error
@@ -30,8 +32,8 @@ type Cohort[K ID] struct {
 // A membership answers for one user from that user's own bits.
 type membership[K ID] func(context.Context, K) (bool, error)
 
-func leaf[K ID](s *store, has membership[K], users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
-	return Cohort[K]{stores: []*store{s}, has: has, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
+func leaf[K ID](s *store, of []series, has membership[K], users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
+	return Cohort[K]{stores: []*store{s}, series: of, has: has, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
 		set, err := users(ctx, sp.view(s))
 		if err != nil {
 			return nil, err
@@ -60,6 +62,7 @@ func (c Cohort[K]) combine(others []Cohort[K], sets func(a, b *roaring.Bitmap) *
 	out := c
 	for _, o := range others {
 		out.stores, out.err = joinStores(out.stores, o.stores...), errors.Join(out.err, o.err)
+		out.series = joinSeries(out.series, o.series)
 	}
 	out.users = func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
 		return fold(all, sets, func(c Cohort[K]) (*roaring.Bitmap, error) { return c.in(ctx, sp) })
@@ -88,24 +91,44 @@ func (c Cohort[K]) in(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
 	return c.users(ctx, sp)
 }
 
-// evaluate gives use the cohort's users in one shard, in a space that also
-// covers also, if that is not nil. An id has the same shard under every name.
-func (c Cohort[K]) evaluate(ctx context.Context, shard int, also *store, use func(*space, *roaring.Bitmap) error) error {
-	if c.err != nil {
-		return c.err
+func joinSeries(a, b []series) []series {
+	both := slices.Concat(a, b)
+	slices.Sort(both)
+	return slices.Compact(both)
+}
+
+// A shardVisitor gets a cohort's users in one shard, and must not change them.
+// It is called again if its space turns stale.
+type shardVisitor func(shard int, sp *space, users *roaring.Bitmap) error
+
+// eachShard works the cohort out in all shards at once.
+func (c Cohort[K]) eachShard(ctx context.Context, visit shardVisitor) error {
+	if c.err != nil || len(c.stores) != 1 {
+		return inParallel(func(i int) error { return c.evaluate(ctx, i, nil, visit) })
 	}
-	stores := c.stores
-	if also != nil {
-		stores = joinStores(stores, also)
+	views, err := c.stores[0].views(ctx, c.series)
+	if err != nil {
+		return err
 	}
-	for {
+	return inParallel(func(i int) error {
+		return c.evaluate(ctx, i, &space{stores: c.stores, views: []*view{&views[i]}}, visit)
+	})
+}
+
+// evaluate works the cohort out in one shard, at first in sp if that is not nil.
+// An id has the same shard under every name.
+func (c Cohort[K]) evaluate(ctx context.Context, shard int, sp *space, visit shardVisitor) error {
+	for ; ; sp = nil {
 		var users *roaring.Bitmap
-		sp, err := newSpace(ctx, shard, stores)
+		err := c.err
+		if err == nil && sp == nil {
+			sp, err = newSpace(ctx, shard, c.stores)
+		}
 		if err == nil {
 			users, err = c.in(ctx, sp)
 		}
 		if err == nil {
-			err = use(sp, users)
+			err = visit(shard, sp, users)
 		}
 		if !errors.Is(err, errStale) {
 			return err
@@ -115,21 +138,10 @@ func (c Cohort[K]) evaluate(ctx context.Context, shard int, also *store, use fun
 
 // Count returns the number of users.
 func (c Cohort[K]) Count(ctx context.Context) (uint64, error) {
-	return sumShards(func(i int) (n uint64, err error) {
-		err = c.evaluate(ctx, i, nil, func(_ *space, users *roaring.Bitmap) error {
-			n = users.GetCardinality()
-			return nil
-		})
-		return n, err
-	})
-}
-
-func sumShards(count func(shard int) (uint64, error)) (uint64, error) {
 	var sum atomic.Uint64
-	err := inParallel(func(i int) error {
-		n, err := count(i)
-		sum.Add(n)
-		return err
+	err := c.eachShard(ctx, func(_ int, _ *space, users *roaring.Bitmap) error {
+		sum.Add(users.GetCardinality())
+		return nil
 	})
 	if err != nil {
 		return 0, err
@@ -154,7 +166,7 @@ func (c Cohort[K]) All(ctx context.Context) iter.Seq2[K, error] {
 		var none K
 		for shard := range shards {
 			var tags []tag
-			err := c.evaluate(ctx, shard, nil, func(sp *space, users *roaring.Bitmap) (err error) {
+			err := c.evaluate(ctx, shard, nil, func(_ int, sp *space, users *roaring.Bitmap) (err error) {
 				tags, err = sp.members(ctx, users)
 				return err
 			})

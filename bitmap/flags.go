@@ -131,8 +131,8 @@ func (f *Flags[K]) With(flag string) Cohort[K] {
 		return Cohort[K]{err: err}
 	}
 	has := func(ctx context.Context, user K) (bool, error) { return f.Has(ctx, user, flag) }
-	return leaf(f.store, has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
-		h, err := v.head(ctx, []series{s})
+	return leaf(f.store, []series{s}, has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
+		h, err := v.headFor(ctx, s)
 		if err != nil {
 			return nil, err
 		}

@@ -32,7 +32,7 @@ func (s *store) mendHeads(ctx context.Context) (lost []string, err error) {
 			_, err = sh.step(ctx, "anchor")
 		case p.anchor != "":
 			lost = append(lost, sh.key)
-			err = (&view{sh, p.anchor}).salvage(ctx)
+			err = (&view{shard: sh, epoch: p.anchor}).salvage(ctx)
 		default:
 			// Nothing says which of the keys that are left belong together.
 			lost, abandoned = append(lost, sh.key, sh.anchorKey()), true

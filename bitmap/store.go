@@ -1,6 +1,7 @@
 package bitmap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,10 +81,10 @@ func (s *store) eachShard(fn func(*shard) error) error {
 
 func inParallel(fn func(shard int) error) error {
 	var g errgroup.Group
-	for i := range shards {
+	for i := 1; i < shards; i++ {
 		g.Go(func() error { return fn(i) })
 	}
-	return g.Wait()
+	return cmp.Or(fn(0), g.Wait())
 }
 
 // A result is the outcome of one operation of a script.

@@ -16,12 +16,47 @@ import (
 type view struct {
 	*shard
 	epoch string
+
+	// early is a reading of the head, for the series earlyOf, that began the query.
+	early   head
+	earlyOf []series
+}
+
+// views begins a query about some series, reading all heads in one round trip.
+// A shard that is not open is left for its view to look into.
+func (s *store) views(ctx context.Context, of []series) (*[shards]view, error) {
+	all := new([shards]view)
+	for i := range all {
+		all[i].shard = &s.shards[i]
+	}
+	if len(of) == 0 || len(headFields)+len(of) > s.wire.MaxElements() {
+		return all, nil
+	}
+	var cmds [shards]redis.Cmder
+	for i := range all {
+		cmds[i] = all[i].askFields(ctx, of)
+	}
+	if err := s.wire.Read(ctx, cmds[:]...); err != nil && !redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return nil, err
+	}
+	for i := range all {
+		if v, fields := &all[i], fieldsOf(cmds[i].(*redis.SliceCmd)); isOpen(fields) {
+			h, err := v.accept(fields)
+			if err != nil {
+				return nil, err
+			}
+			v.early, v.earlyOf = h, of
+		}
+	}
+	return all, nil
 }
 
 // withView runs fn, and again for as long as its view turns stale.
-func (sh *shard) withView(fn func(*view) error) error {
-	for {
-		if err := fn(&view{shard: sh}); !errors.Is(err, errStale) {
+func (sh *shard) withView(fn func(*view) error) error { return (&view{shard: sh}).try(fn) }
+
+func (v *view) try(fn func(*view) error) error {
+	for ; ; v = (&view{shard: v.shard}) {
+		if err := fn(v); !errors.Is(err, errStale) {
 			return err
 		}
 	}
@@ -36,30 +71,50 @@ type head struct {
 	states  map[series]state
 }
 
-var headFields = []string{"version", "epoch", "size", "buckets", "erased", "horizon"}
+var headFields = []any{"version", "epoch", "size", "buckets", "erased", "horizon"}
 
 // head reads the head with the states of the given series, where they exist.
 func (v *view) head(ctx context.Context, of []series) (head, error) {
 	if len(headFields)+len(of) > v.wire.MaxElements() && len(of) > 0 {
 		return v.wholeHead(ctx)
 	}
-	names := slices.Grow(slices.Clip(headFields), len(of))
-	for _, s := range of {
-		names = append(names, string(s))
-	}
 	return v.readHead(ctx, func() (map[string]string, error) {
-		cmd := redis.NewSliceCmd(ctx, command(names, "hmget", v.key)...)
+		cmd := v.askFields(ctx, of)
 		if err := v.wire.Read(ctx, cmd); err != nil {
 			return nil, err
 		}
-		fields := make(map[string]string, len(names))
-		for i, value := range cmd.Val() {
-			if value != nil {
-				fields[names[i]] = text(value)
-			}
-		}
-		return fields, nil
+		return fieldsOf(cmd), nil
 	})
+}
+
+// headFor is head for a caller to whom the start of the query is recent enough.
+func (v *view) headFor(ctx context.Context, of ...series) (head, error) {
+	if slices.ContainsFunc(of, func(s series) bool { return !slices.Contains(v.earlyOf, s) }) {
+		return v.head(ctx, of)
+	}
+	return v.early, nil
+}
+
+func (sh *shard) askFields(ctx context.Context, of []series) *redis.SliceCmd {
+	args := append(append(make([]any, 0, 2+len(headFields)+len(of)), "hmget", sh.key), headFields...)
+	for _, s := range of {
+		args = append(args, string(s))
+	}
+	return redis.NewSliceCmd(ctx, args...)
+}
+
+func fieldsOf(cmd *redis.SliceCmd) map[string]string {
+	fields, names := make(map[string]string, len(cmd.Val())), cmd.Args()[2:]
+	for i, value := range cmd.Val() {
+		if value != nil {
+			fields[text(names[i])] = text(value)
+		}
+	}
+	return fields
+}
+
+func isOpen(fields map[string]string) bool {
+	return fields["version"] == layoutVersion && fields["epoch"] != ""
 }
 
 // wholeHead reads the head with the state of every series.
@@ -77,7 +132,7 @@ func (v *view) readHead(ctx context.Context, read func() (map[string]string, err
 	var fields map[string]string
 	r := v.one(ctx, false, func() (r result) {
 		fields, r.err = read()
-		if redis.HasErrorPrefix(r.err, "WRONGTYPE") || r.err == nil && (fields["version"] != layoutVersion || fields["epoch"] == "") {
+		if redis.HasErrorPrefix(r.err, "WRONGTYPE") || r.err == nil && !isOpen(fields) {
 			fields, r.err = nil, errShut
 		}
 		return r
@@ -85,6 +140,11 @@ func (v *view) readHead(ctx context.Context, read func() (map[string]string, err
 	if r.err != nil || fields == nil {
 		return head{horizon: minDay}, r.err
 	}
+	return v.accept(fields)
+}
+
+// accept takes the fields of an open head as the view's next reading.
+func (v *view) accept(fields map[string]string) (head, error) {
 	v.markSeen()
 	if v.epoch == "" {
 		v.epoch = fields["epoch"]
@@ -115,97 +175,4 @@ func parseHead(fields map[string]string) (h head, ok bool) {
 		}
 	}
 	return h, true
-}
-
-func command(args []string, lead ...any) []any {
-	out := slices.Grow(lead, len(args))
-	for _, a := range args {
-		out = append(out, a)
-	}
-	return out
-}
-
-func (v *view) seriesKey(s series) string { return v.key + ":" + v.epoch + ":" + string(s) }
-
-// keys names a run of the buckets ("u") or of the pages of a series.
-func (v *view) keys(of series, from, to int) []string {
-	keys, prefix := make([]string, 0, to-from), v.seriesKey(of)+":"
-	for i := from; i < to; i++ {
-		keys = append(keys, prefix+strconv.Itoa(i))
-	}
-	return keys
-}
-
-// getAll fetches strings; a missing one comes back empty.
-func (v *view) getAll(ctx context.Context, keys []string, perCommand int) ([]string, error) {
-	var cmds []redis.Cmder
-	for some := range slices.Chunk(keys, min(perCommand, v.wire.MaxElements())) {
-		cmds = append(cmds, redis.NewStringSliceCmd(ctx, command(some, "mget")...))
-	}
-	if err := v.wire.Read(ctx, cmds...); err != nil {
-		return nil, err
-	}
-	values := make([]string, 0, len(keys))
-	for _, cmd := range cmds {
-		values = append(values, cmd.(*redis.StringSliceCmd).Val()...)
-	}
-	return values, nil
-}
-
-// pages fetches the bytes of a series, and names a page that it finds lost.
-func (v *view) pages(ctx context.Context, s series, extent int) (data []byte, lost string, err error) {
-	const pagesPerCommand = 16
-	keys := v.keys(s, 0, (extent+pageBytes-1)/pageBytes)
-	pages, err := v.getAll(ctx, keys, pagesPerCommand)
-	if err != nil {
-		return nil, "", err
-	}
-	data = make([]byte, extent)
-	for i, page := range pages {
-		// The last page may have grown since the head was read.
-		if copy(data[i*pageBytes:min((i+1)*pageBytes, extent)], page) < min(pageBytes, extent-i*pageBytes) {
-			return nil, keys[i], nil
-		}
-	}
-	return data, "", nil
-}
-
-// contents is a series as it was fetched.
-type contents struct {
-	data  []byte
-	lanes lanes
-}
-
-// fetch returns a series no older than st, checked against the head. Pages that
-// are all there but do not add up to its counts are returned beside the error.
-func (v *view) fetch(ctx context.Context, s series, st state) (contents, error) {
-	// A page that is missing while its series changes may have been dropped with
-	// it, by Flags.Delete or retention. If that seems so every time, it is lost.
-	const attempts = 5
-	for attempt := 1; ; attempt++ {
-		data, lost, err := v.pages(ctx, s, st.extent)
-		if err != nil {
-			return contents{}, err
-		}
-		c := contents{data, splitLanes(data, s.width())}
-		if lost == "" && (!st.counted || c.lanes.tally() == st.counts) {
-			return c, nil
-		}
-		h, err := v.head(ctx, []series{s})
-		if err != nil {
-			return contents{}, err
-		}
-		changed := h.states[s].stamp != st.stamp
-		switch span, days := s.span(); {
-		case days && changed && span < h.horizon.span():
-			return contents{}, errStale // its days expired meanwhile, which is not to have no users
-		case lost == "" && changed:
-			return c, nil
-		case lost == "":
-			return c, lostError("a page of " + v.seriesKey(s))
-		case !changed || attempt == attempts:
-			return contents{}, lostError(lost)
-		}
-		st = h.states[s]
-	}
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/hotset-cache/hotset/bitmap"
 )
 
@@ -64,7 +66,18 @@ func BenchmarkRange(b *testing.B) {
 		})
 	compare(b, "at-least-20", 1, count(cal.AtLeast(20, first, today)), nil)
 	compare(b, "newcomers", 1, count(cal.Newcomers(today, today)), nil)
-	compare(b, "contains", 1, func(i uint64) error { return second(cal.AnyDay(first, today).Contains(ctx, i)) }, nil)
+	compare(b, "contains", 1, func(i uint64) error { return second(cal.AnyDay(first, today).Contains(ctx, i)) },
+		func(i uint64) error {
+			return second(rdb.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+				for _, day := range days {
+					pipe.GetBit(ctx, day, int64(i))
+				}
+				return nil
+			}))
+		})
+	compare(b, "flag-count", 1,
+		func(uint64) error { return second(f.Count(ctx, "clicked")) },
+		func(uint64) error { return rdb.BitCount(ctx, clicked, nil).Err() })
 	compare(b, "list", 1, func(uint64) (err error) {
 		for _, err = range cal.AnyDay(first, today).All(ctx) { //nolint:revive // listing is the work
 		}
@@ -77,6 +90,9 @@ func BenchmarkRange(b *testing.B) {
 		var backup bytes.Buffer
 		check(b, cal.Export(ctx, &backup))
 		run(b, 1, func(uint64) error { return calendar(b, start(b)).Import(ctx, bytes.NewReader(backup.Bytes())) })
+	})
+	b.Run("import/redis", func(b *testing.B) {
+		run(b, 1, func(uint64) error { loadMonths(b, start(b), *users, dense, first, today); return nil })
 	})
 	b.Run("two-names/hotset", func(b *testing.B) {
 		check(b, apart.SetMany(ctx, clickers, "clicked"))

@@ -3,6 +3,7 @@ package bitmap_test
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -91,7 +92,7 @@ func BenchmarkUser(b *testing.B) {
 		})
 }
 
-// An operation loads 50,000 new users.
+// An operation of the first two cases loads a day or a month of 50,000 users, all new.
 func BenchmarkSignInMany(b *testing.B) {
 	const n = 50_000
 	for name, from := range map[string]bitmap.Day{"day": today, "month": first} {
@@ -104,13 +105,25 @@ func BenchmarkSignInMany(b *testing.B) {
 		}
 		compare(b, name, 1,
 			func(uint64) error { return cal.SignInMany(ctx, history(n, fresh(), from, today)) },
-			func(uint64) error { return pipelineSetBits(rdb, n, fresh(), from) })
+			func(uint64) error { return pipelineSetBits(rdb, history(n, fresh(), from, today)) })
 	}
+
+	// A log in the order of time: another day of users who are all known.
+	rdb := start(b)
+	cal, day := calendar(b, rdb), today
+	check(b, cal.SignInMany(ctx, history(10*n, scatter, today, today)))
+	next := func() iter.Seq2[uint64, bitmap.Day] {
+		day++
+		return history(10*n, scatter, day, day)
+	}
+	compare(b, "next-day", 1,
+		func(uint64) error { return cal.SignInMany(ctx, next()) },
+		func(uint64) error { return pipelineSetBits(rdb, next()) })
 }
 
-func pipelineSetBits(rdb *redis.Client, n int, id func(uint64) uint64, from bitmap.Day) error {
+func pipelineSetBits(rdb *redis.Client, signIns iter.Seq2[uint64, bitmap.Day]) error {
 	pipe := rdb.Pipeline()
-	for user, day := range history(n, id, from, today) {
+	for user, day := range signIns {
 		key, offset := monthKey(user, day)
 		if pipe.SetBit(ctx, key, offset, 1); pipe.Len() == 200 {
 			if _, err := pipe.Exec(ctx); err != nil {

@@ -1,0 +1,146 @@
+package bitmap
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/RoaringBitmap/roaring/v2"
+)
+
+// A period is a range of days that can be stored, both ends included.
+type period struct {
+	from, to Day
+	kept     bool // leave expired days out, rather than fail on them
+}
+
+func (p period) empty() bool { return p.from > p.to }
+func (p period) spans() int  { return p.to.span() - p.from.span() + 1 }
+
+// series names the spans of a period, unless they are too many to ask for.
+func (p period) series() (of []series) {
+	if p.empty() || p.spans() > spansPerPeek {
+		return nil
+	}
+	for i := range p.spans() {
+		of = append(of, spanSeries(p.from.span()+i))
+	}
+	return of
+}
+
+func storable(from, to Day) period { return period{from: max(from, minDay), to: min(to, maxDay)} }
+
+func (c *Calendar[K]) period(ctx context.Context, from, to Day) (period, error) {
+	if from > to {
+		return period{}, fmt.Errorf("bitmap: the range from %v to %v ends before it begins", from, to)
+	}
+	p := storable(from, to)
+	if horizon := c.horizon(ctx); p.from < horizon {
+		return period{}, expiredError(horizon)
+	}
+	return p, nil
+}
+
+// present is the membership of those with n or more days in a range.
+func (c *Calendar[K]) present(n int, from, to Day) membership[K] {
+	return func(ctx context.Context, user K) (bool, error) {
+		days, err := c.Days(ctx, user, from, to)
+		return len(days) >= n, err
+	}
+}
+
+func (c *Calendar[K]) cohort(from, to Day, has membership[K], users func(*view, context.Context, period) (*roaring.Bitmap, error)) Cohort[K] {
+	return leaf(c.store, storable(from, to).series(), has, func(ctx context.Context, v *view) (*roaring.Bitmap, error) {
+		p, err := c.period(ctx, from, to)
+		if err != nil {
+			return nil, err
+		}
+		return users(v, ctx, p)
+	})
+}
+
+func (v *view) anyDay(ctx context.Context, p period) (*roaring.Bitmap, error) {
+	const daysPerUnion = 32
+	var all []*roaring.Bitmap
+	err := v.eachSpan(ctx, p, func(_ Day, sets lanes) {
+		if all = append(all, sets...); len(all) > daysPerUnion {
+			all = []*roaring.Bitmap{roaring.FastOr(all...)}
+		}
+	})
+	if len(all) == 1 {
+		return all[0], err
+	}
+	return roaring.FastOr(all...), err
+}
+
+// eachSpan visits the stored days of a period, up to eight at a time, so that
+// a long period needs no more memory than a short one.
+func (v *view) eachSpan(ctx context.Context, p period, visit func(first Day, sets lanes)) error {
+	if p.empty() {
+		return nil
+	}
+	h, err := v.headOf(ctx, p)
+	if err != nil {
+		return err
+	}
+	if p.from < h.horizon {
+		if p.from = h.horizon; !p.kept {
+			return expiredError(h.horizon)
+		}
+	}
+	var spans []int
+	for s := range h.states {
+		if span, ok := s.span(); ok && !p.empty() && span >= p.from.span() && span <= p.to.span() {
+			spans = append(spans, span)
+		}
+	}
+	slices.Sort(spans)
+	for _, span := range spans {
+		s := spanSeries(span)
+		sets, err := v.lanes(ctx, s, h.states[s])
+		if err != nil {
+			return err
+		}
+		first, last := max(p.from, firstDay(span)), min(p.to, firstDay(span+1)-1)
+		visit(first, sets[first.lane():last.lane()+1])
+	}
+	return nil
+}
+
+func (v *view) headOf(ctx context.Context, p period) (head, error) {
+	if of := p.series(); of != nil {
+		return v.headFor(ctx, of...)
+	}
+	return v.wholeHead(ctx)
+}
+
+// countLane returns the number of users of one day or flag. The heads have it,
+// so no page is fetched.
+func (s *store) countLane(ctx context.Context, of series, lane int) (sum uint64, err error) {
+	views, err := s.views(ctx, []series{of})
+	for i := 0; err == nil && i < shards; i++ {
+		err = views[i].try(func(v *view) error {
+			h, err := v.headFor(ctx, of)
+			if err != nil {
+				return err
+			}
+			if span, ok := of.span(); ok && firstDay(span)+Day(lane) < h.horizon {
+				return expiredError(h.horizon)
+			}
+			st, exists := h.states[of]
+			if exists && !st.counted {
+				sets, err := v.lanes(ctx, of, st)
+				if err != nil {
+					return err
+				}
+				st.counts = sets.tally()
+			}
+			sum += uint64(st.counts[lane])
+			return nil
+		})
+	}
+	if err != nil {
+		return 0, err
+	}
+	return sum, nil
+}
