@@ -94,7 +94,11 @@ func (r *Report) sizeRows() [][]string {
 	for _, result := range r.Results {
 		if result.Policy == r.Results[0].Policy {
 			sizes = append(sizes, result.Unit.Format(result.Size))
-			shares = append(shares, fmt.Sprintf("%.1f%%", 100*r.share(result)))
+			format := "%.1f%%"
+			if r.share(result) < 0.001 {
+				format = "%.1g%%"
+			}
+			shares = append(shares, fmt.Sprintf(format, 100*r.share(result)))
 		}
 	}
 	return [][]string{sizes, shares}

@@ -100,6 +100,9 @@ func Tune(ctx context.Context, tr *trace.Trace, opts TuneOptions) (*Tuning, erro
 		Report: *e.report(results), Target: opts.Target,
 		Best: best.result, Options: e.goOptions(best), Redis: redis.result, RedisConf: e.redisConf(redis),
 	}
+	if results[0].HitRatio > best.result.HitRatio {
+		tuning.Notes = append(tuning.Notes, fmt.Sprintf("%s leads %s by too little to be worth choosing", results[0].Policy, best.result.Policy))
+	}
 	if !e.hasClock() && (best.policy.isLFU() || redis.policy.isLFU()) {
 		tuning.Notes = append(tuning.Notes, "the trace has no times, so LFU ran without decay and its decay time is not tuned")
 	}
@@ -170,10 +173,13 @@ func (t *tuner) choose(ctx context.Context, candidates []Policy, at capacity) (c
 }
 
 // preferred returns the first result that is nearly the best and reaches floor,
-// or -1.
+// or -1. On a short trace, nearly is two standard errors: among dozens of equal
+// candidates, one leads by chance.
 func preferred(results []Result, floor float64) int {
 	top := slices.MaxFunc(results, func(a, b Result) int { return cmp.Compare(a.HitRatio, b.HitRatio) })
-	return slices.IndexFunc(results, func(r Result) bool { return r.HitRatio >= max(top.HitRatio-worthwhileHits, floor) })
+	chance := 2 * math.Sqrt(top.HitRatio * (1 - top.HitRatio) / float64(top.Hits+top.Misses))
+	floor = max(floor, top.HitRatio-max(worthwhileHits, chance))
+	return slices.IndexFunc(results, func(r Result) bool { return r.HitRatio >= floor })
 }
 
 // smallest searches with one candidate, then lets the others try a little below

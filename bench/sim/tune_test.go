@@ -30,6 +30,25 @@ func TestTuningFindsTheSettingsThatSuitATrace(t *testing.T) {
 	assert.Contains(t, tuning.RedisConf, "maxmemory-policy allkeys-lfu\nmaxmemory-samples 5\nlfu-log-factor 10\nlfu-decay-time 2")
 }
 
+func TestALeadByChanceDoesNotDisplaceTheFirstCandidate(t *testing.T) {
+	// Under uniform traffic every policy is as good as any other.
+	kept, outscored := 0, 0
+	for seed := range uint64(20) {
+		tr := generated(t, trace.Workload{Pattern: trace.Uniform, Keys: 200, Requests: 1000, Seed: seed})
+		tuning, err := sim.Tune(t.Context(), tr, sim.TuneOptions{Policies: policies(t, "allkeys-lru,random,lfu,lfu:log-factor=0")})
+		require.NoError(t, err)
+		if tuning.Best.Policy != "allkeys-lru" {
+			continue
+		}
+		if kept++; tuning.Results[0].HitRatio > tuning.Best.HitRatio {
+			outscored++
+			assert.Contains(t, tuning.Notes[0], "too little")
+		}
+	}
+	assert.GreaterOrEqual(t, kept, 14)
+	assert.Positive(t, outscored)
+}
+
 func TestATargetFindsTheSmallestCacheOfAnyCandidate(t *testing.T) {
 	tr := generated(t, trace.Workload{Keys: 1000, Requests: 5000, MaxSize: 100})
 	const candidates = "random,allkeys-lru,lfu"

@@ -3,6 +3,7 @@
 package chart
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -90,7 +91,17 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 	beside := min(legend.Rectangle(page).Size().X, width/2)
 	p.Draw(draw.Crop(page, 0, -beside-margin, 0, 0))
 	legend.Draw(draw.Crop(page, page.Size().X-beside, 0, 0, -3*margin))
-	_, err := canvas.WriteTo(w)
+	var image bytes.Buffer
+	if _, err := canvas.WriteTo(&image); err != nil {
+		return err
+	}
+	// Few viewers have the library's font, and Arial has the same widths.
+	const font = `style="font-family:Liberation Sans`
+	file := image.Bytes()
+	if format == SVG {
+		file = bytes.ReplaceAll(file, []byte(font), []byte(font+",Arial,sans-serif"))
+	}
+	_, err := w.Write(file)
 	return err
 }
 
