@@ -23,6 +23,8 @@ import (
 //     random epoch, which is part of every key: old bits are out of its reach.
 //  4. Every change to a series stores a new random stamp. Unlike a counter, it
 //     cannot return with other bits behind it after Redis has lost writes.
+//  5. An epoch that began as a new name says so until Repair. An instance that
+//     knew an earlier one thus tells the loss of everything from a Clear.
 const (
 	layoutVersion = "1"
 

@@ -218,7 +218,14 @@ func TestAnInstanceThatSawTheRecordsReportsAnEmptiedServer(t *testing.T) {
 	rdb.FlushAll(ctx)
 	require.ErrorIs(t, got(l.cal.SignIn(ctx, ledgerUser(0), march15)).err, bitmap.ErrLost)
 	require.NotZero(t, l.audit(t))
-	require.NoError(t, l.cal.Import(ctx, bytes.NewReader(backup)))
+
+	// A new instance cannot know, and starts afresh. That hides nothing from the old one.
+	fresh := openLedger(t, rdb, "flushed")
+	require.Zero(t, fresh.admitStrangers(t, "stranger"))
+	require.NotZero(t, l.audit(t))
+	require.ErrorIs(t, l.cal.SignInMany(ctx, func(yield func(string, bitmap.Day) bool) { yield("a", march15) }), bitmap.ErrLost)
+
+	require.NoError(t, fresh.cal.Import(ctx, bytes.NewReader(backup)))
 	require.Zero(t, l.audit(t))
 }
 

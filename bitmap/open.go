@@ -44,6 +44,9 @@ func (sh *shard) step(ctx context.Context, step string, args ...any) (presence, 
 	if p.version == "" {
 		p.epoch = ""
 	}
+	if p.open() && *sh.knownEpoch.Load() == "" {
+		sh.saw(p.epoch)
+	}
 	return p, nil
 }
 
@@ -67,7 +70,7 @@ func (sh *shard) open(ctx context.Context, create bool) error {
 }
 
 func (sh *shard) tryOpen(ctx context.Context, create bool) error {
-	seen := sh.seen.Load()
+	seen := sh.seen()
 	all, err := sh.stepAll(ctx, "look")
 	if err != nil {
 		return err

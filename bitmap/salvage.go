@@ -25,11 +25,11 @@ func (s *store) mendHeads(ctx context.Context) (lost []string, err error) {
 	for i, p := range all {
 		sh := &s.shards[i]
 		switch {
-		case p.open() && p.anchor == p.epoch:
-			continue
 		case p.open():
-			lost = append(lost, sh.anchorKey())
-			_, err = sh.step(ctx, "anchor")
+			if p.anchor != p.epoch {
+				lost = append(lost, sh.anchorKey())
+			}
+			_, err = sh.step(ctx, "accept")
 		case p.anchor != "":
 			lost = append(lost, sh.key)
 			err = (&view{shard: sh, epoch: p.anchor}).salvage(ctx)

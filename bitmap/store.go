@@ -22,9 +22,6 @@ type store struct {
 	wire   *wire.Client
 	shards [shards]shard
 	cache  *cache
-	// seen is set once the records have been found in Redis. If all of them
-	// vanish, that is then a loss and not a new name.
-	seen atomic.Bool
 }
 
 type shard struct {
@@ -36,7 +33,8 @@ type shard struct {
 	// while Cluster moves the slot; it holds back those that name a missing key.
 	lead                   []any
 	puts, peeks, histories merger
-	fetching               chan struct{} // held while pages are fetched for the cache
+	knownEpoch             atomic.Pointer[string] // the last one seen, or ""
+	fetching               chan struct{}          // held while pages are fetched for the cache
 }
 
 func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits wire.Options) (*store, error) {
@@ -61,6 +59,7 @@ func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits w
 		sh.puts.shard, sh.puts.script = sh, putScript
 		sh.peeks.shard, sh.peeks.script = sh, peekScript
 		sh.histories.shard, sh.histories.script = sh, historyScript
+		sh.knownEpoch.Store(new(string))
 		sh.fetching = make(chan struct{}, 1)
 	}
 	return s, nil
@@ -98,13 +97,13 @@ type result struct {
 // results have errShut if the shard was not open.
 func (sh *shard) send(ctx context.Context, sc script, args []any) []result {
 	var cmds []redis.Cmder
-	perCommand := max(1, (sh.wire.MaxElements()-len(sh.lead)-1)/sc.arity)
+	perCommand := max(1, (sh.wire.MaxElements()-len(sh.lead)-2)/sc.arity)
 	for ops := range slices.Chunk(args, perCommand*sc.arity) {
 		stamp := ""
 		if sc.writes {
 			stamp = newStamp()
 		}
-		cmds = append(cmds, sc.Cmd(2, slices.Concat(sh.lead, []any{stamp}, ops)...))
+		cmds = append(cmds, sc.Cmd(2, slices.Concat(sh.lead, []any{stamp, *sh.knownEpoch.Load()}, ops)...))
 	}
 	err := sh.wire.Do(ctx, &wire.Call{Cmds: cmds, Write: sc.writes})
 	results := make([]result, len(args)/sc.arity)
@@ -130,8 +129,9 @@ func (sh *shard) unpack(cmd *redis.Cmd, results []result) {
 		fail(results, err)
 		return
 	}
-	sh.markSeen()
-	horizon := parseHorizon(text(reply[0]))
+	epoch, firstKept, _ := strings.Cut(text(reply[0]), " ")
+	sh.saw(epoch)
+	horizon := parseHorizon(firstKept)
 	for i, value := range reply[1:] {
 		results[i] = result{value: value, horizon: horizon}
 		if err, ok := value.(error); ok {
@@ -146,10 +146,21 @@ func fail(results []result, err error) {
 	}
 }
 
-func (s *store) markSeen() {
-	if !s.seen.Load() {
-		s.seen.Store(true)
+func (sh *shard) saw(epoch string) {
+	if *sh.knownEpoch.Load() != epoch {
+		sh.knownEpoch.Store(new(epoch))
 	}
+}
+
+// seen reports whether the records have been found in Redis. If all of them
+// vanish, that is then a loss and not a new name.
+func (s *store) seen() bool {
+	for i := range s.shards {
+		if *s.shards[i].knownEpoch.Load() != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // run is send for a shard that is known to be open, failing as a whole.

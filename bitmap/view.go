@@ -40,7 +40,7 @@ func (s *store) views(ctx context.Context, of []series) (*[shards]view, error) {
 		return nil, err
 	}
 	for i := range all {
-		if v, fields := &all[i], fieldsOf(cmds[i].(*redis.SliceCmd)); isOpen(fields) {
+		if v, fields := &all[i], fieldsOf(cmds[i].(*redis.SliceCmd)); v.isOpen(fields) {
 			h, err := v.accept(fields)
 			if err != nil {
 				return nil, err
@@ -71,7 +71,7 @@ type head struct {
 	states  map[series]state
 }
 
-var headFields = []any{"version", "epoch", "size", "buckets", "erased", "horizon"}
+var headFields = []any{"version", "epoch", "size", "buckets", "erased", "horizon", "new"}
 
 // head reads the head with the states of the given series, where they exist.
 func (v *view) head(ctx context.Context, of []series) (head, error) {
@@ -113,8 +113,10 @@ func fieldsOf(cmd *redis.SliceCmd) map[string]string {
 	return fields
 }
 
-func isOpen(fields map[string]string) bool {
-	return fields["version"] == layoutVersion && fields["epoch"] != ""
+// isOpen is the test that lua/frame.lua makes.
+func (sh *shard) isOpen(fields map[string]string) bool {
+	epoch, known := fields["epoch"], *sh.knownEpoch.Load()
+	return fields["version"] == layoutVersion && epoch != "" && (fields["new"] == "" || known == "" || known == epoch)
 }
 
 // wholeHead reads the head with the state of every series.
@@ -132,7 +134,7 @@ func (v *view) readHead(ctx context.Context, read func() (map[string]string, err
 	var fields map[string]string
 	r := v.one(ctx, false, func() (r result) {
 		fields, r.err = read()
-		if redis.HasErrorPrefix(r.err, "WRONGTYPE") || r.err == nil && !isOpen(fields) {
+		if redis.HasErrorPrefix(r.err, "WRONGTYPE") || r.err == nil && !v.isOpen(fields) {
 			fields, r.err = nil, errShut
 		}
 		return r
@@ -145,7 +147,7 @@ func (v *view) readHead(ctx context.Context, read func() (map[string]string, err
 
 // accept takes the fields of an open head as the view's next reading.
 func (v *view) accept(fields map[string]string) (head, error) {
-	v.markSeen()
+	v.saw(fields["epoch"])
 	if v.epoch == "" {
 		v.epoch = fields["epoch"]
 	} else if v.epoch != fields["epoch"] {

@@ -1,10 +1,11 @@
 -- Every script on an open shard begins here. KEYS[1] is the head, ARGV[1] the
--- layout's version, ARGV[2] a stamp never used before; operations follow.
+-- layout's version, ARGV[2] a stamp never used before, ARGV[3] the epoch that
+-- the caller last saw, if any; operations follow.
 -- A nil reply means that the shard is not open, and that nothing was done.
 local call, format, sub, byte = redis.call, string.format, string.sub, string.byte
 local head = KEYS[1]
-local h = redis.pcall('HMGET', head, 'version', 'epoch', 'buckets', 'horizon')
-if h[1] ~= ARGV[1] or not h[2] then return false end
+local h = redis.pcall('HMGET', head, 'version', 'epoch', 'buckets', 'horizon', 'new')
+if h[1] ~= ARGV[1] or not h[2] or h[5] and ARGV[3] ~= h[2] and ARGV[3] ~= '' then return false end
 local prefix = head .. ':' .. h[2] .. ':'
 
 -- Fields of the head are read once, and written when the script ends.
@@ -19,13 +20,13 @@ local function get(field)
   return value
 end
 
--- each applies op to every group of arity arguments, and replies with the
--- horizon and the results. Operations come from different callers, so one that
--- fails does not stop the rest. A refusal by the server (OOM, READONLY) comes
--- at the first write and is the whole reply, for the client to act on.
+-- each applies op to every group of arity arguments, and replies with the epoch
+-- and horizon, then the results. Operations come from different callers, so one
+-- that fails does not stop the rest. A refusal by the server (OOM, READONLY)
+-- comes at the first write and is the whole reply, for the client to act on.
 local function each(arity, op)
-  local out, n, args, pcall, unpack = {h[4] or ''}, 1, ARGV, pcall, unpack
-  for i = 3, #args, arity do
+  local out, n, args, pcall, unpack = {h[2] .. ' ' .. (h[4] or '')}, 1, ARGV, pcall, unpack
+  for i = 4, #args, arity do
     local ok, result = pcall(op, unpack(args, i, i + arity - 1))
     if not ok then
       local why = type(result) == 'table' and result.err or result

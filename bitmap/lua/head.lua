@@ -18,10 +18,12 @@ elseif step == 'begin' and version ~= '' and epoch == '' and copy == ''
   redis.call('SET', anchor, ARGV[3])
   redis.call('UNLINK', head)
   redis.call('HSET', head, 'version', ARGV[1], 'epoch', ARGV[3], 'buckets', '1', 'size', '0 0', 'erased', ARGV[3])
+  if step == 'begin' then redis.call('HSET', head, 'new', '1') end
 elseif step == 'salvage' and epoch == '' and copy == ARGV[3] then
   if version == '' then redis.call('UNLINK', head) end
   redis.call('HSET', head, 'version', ARGV[1], unpack(ARGV, 4))
-elseif step == 'anchor' and epoch ~= '' then
+elseif step == 'accept' and epoch ~= '' then
   redis.call('SET', anchor, epoch)
+  redis.call('HDEL', head, 'new')
 end
 return look()
