@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -16,6 +15,7 @@ import (
 	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/hotset-cache/hotset/internal/wire"
 	"github.com/hotset-cache/hotset/tiered"
 )
 
@@ -79,7 +79,7 @@ func (f *redisFlags) with(ctx context.Context, command string, work func(*backen
 	}
 	err := work(b)
 	if failed := b.removeKeys(context.WithoutCancel(ctx)); failed != nil {
-		err = errors.Join(err, fmt.Errorf("keys matching %s may be left on %s: %w", b.pattern(), b.Address, failed))
+		err = errors.Join(err, fmt.Errorf("keys that contain %s may be left on %s: %w", b.Name, b.Address, failed))
 	}
 	return err
 }
@@ -115,7 +115,7 @@ func (b *backend) connect(ctx context.Context, rawURL string) error {
 	} else if err != nil {
 		return fmt.Errorf("cannot use Redis at %s: %w", b.Address, err)
 	}
-	if b.Cluster = probe.ClusterSlots(ctx).Err() == nil; b.Cluster {
+	if b.Cluster = probe.ClusterInfo(ctx).Err() == nil; b.Cluster {
 		clusterOpts, err := redis.ParseClusterURL(rawURL)
 		if err != nil {
 			return fmt.Errorf("%s is a cluster node, and --redis has options that a cluster client lacks", b.Address)
@@ -123,7 +123,7 @@ func (b *backend) connect(ctx context.Context, rawURL string) error {
 		b.newClient = func() redis.UniversalClient { return redis.NewClusterClient(new(*clusterOpts)) }
 	}
 	return b.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
-		err := errors.Join(master.Scan(ctx, 0, b.pattern(), 1).Err(), master.Unlink(ctx, b.Name).Err())
+		err := errors.Join(master.Scan(ctx, 0, b.Name, 1).Err(), master.Unlink(ctx, b.Name).Err())
 		if _, moved := redis.IsMovedError(err); err != nil && !moved {
 			return fmt.Errorf("%s would not let the run remove its keys: %w", b.Address, err)
 		}
@@ -154,29 +154,22 @@ func (b *backend) shortages(ctx context.Context) int64 {
 	return total.Load()
 }
 
-// pattern also matches the keys of records, which have a prefix before the name.
-func (b *backend) pattern() string { return "*" + b.Name + "*" }
-
 func (b *backend) removeKeys(ctx context.Context) error {
-	const perScan, perPipeline = 1000, 100
-	return b.eachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
-		for cursor := uint64(0); ; {
-			keys, next, err := master.Scan(ctx, cursor, b.pattern(), perScan).Result()
-			if err != nil {
-				return err
-			}
-			for chunk := range slices.Chunk(keys, perPipeline) {
-				pipe := master.Pipeline()
-				for _, key := range chunk {
-					pipe.Unlink(ctx, key) // one by one, since they span a cluster's slots
-				}
-				if _, err := pipe.Exec(ctx); err != nil {
-					return err
-				}
-			}
-			if cursor = next; cursor == 0 {
-				return nil
+	const perScan, perSecond = 1000, 2_000_000
+	client := b.newClient()
+	defer client.Close()
+	server, err := wire.New(client, wire.Options{MaxElements: perScan})
+	if err != nil {
+		return err
+	}
+	// The run's name starts with the same word as the prefix of records, so one walk finds both.
+	return server.Scan(ctx, "hotset", perSecond, func(keys []string) error {
+		var unlinks []redis.Cmder
+		for _, key := range keys {
+			if strings.Contains(key, b.Name) {
+				unlinks = append(unlinks, redis.NewIntCmd(ctx, "unlink", key))
 			}
 		}
+		return server.Write(ctx, unlinks...)
 	})
 }

@@ -154,7 +154,7 @@ type signIns struct {
 func (r *signIns) run(ctx context.Context, b *backend) error {
 	client := b.newClient()
 	defer client.Close()
-	calendar, err := bitmap.NewCalendar[uint64](bitmap.CalendarOptions{Name: b.Name + "-signins", Redis: client})
+	calendar, err := bitmap.NewCalendar[uint64](bitmap.CalendarOptions{Name: b.Name + "-calendar", Redis: client})
 	if err != nil {
 		return err
 	}
