@@ -4,7 +4,6 @@ GOLANGCI := golangci-lint-2.12.2
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/hotset/bin
 
 NESTED := $(patsubst ./%/go.mod,%,$(shell find . -mindepth 2 -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
-COMPAT = $(sort $(dir $(filter-out $(addprefix ./,$(addsuffix /%,$(NESTED))),$(shell grep -rl --include='*_test.go' '^func Test.*Compat' .))))
 COMPAT_SERVERS := redis-server redis7-server redis8-server valkey-server kvrocks nutcracker
 PLATFORMS := linux/386 darwin/arm64 windows/amd64
 
@@ -15,9 +14,12 @@ GOTEST = go test $(RACE) -vet=off -parallel 8 $(TESTFLAGS)
 # $(call each,MODULES,COMMAND) runs COMMAND in each module, and stops at a failure.
 each = @for module in $(1); do echo "$$module: $(2)"; (cd $$module && $(2)) || exit; done
 
+# $(call tested,WORD) lists the root module's packages that have a test with WORD in its name.
+tested = $(sort $(dir $(filter-out $(addprefix ./,$(addsuffix /%,$(NESTED))),$(shell grep -rl --include='*_test.go' '^func Test.*$(1)' .))))
+
 export PATH := $(PATH):$(TOOLS)
 
-.PHONY: test test-compat test-nested test-386 test-install chaos mutants lint cross tools
+.PHONY: test test-compat test-nested test-traces test-386 test-install chaos mutants lint cross tools
 .NOTPARALLEL:
 
 test:
@@ -26,13 +28,17 @@ test:
 
 test-compat:
 	@scripts/need $(COMPAT_SERVERS)
-	HOTSET_COMPAT=1 $(GOTEST) -run Compat $(COMPAT)
+	HOTSET_COMPAT=1 $(GOTEST) -run Compat $(call tested,Compat)
 
 # The peers' module is benchmarks, and slow to compile a second time for the race detector.
 test-nested:
 	@scripts/need redis-server postgres
 	$(call each,$(filter-out bench/peers,$(NESTED)),$(GOTEST) ./...)
 	$(call each,bench/peers,go test -vet=off $(TESTFLAGS) ./...)
+
+# These replay millions of requests on one goroutine, where the race detector only costs time.
+test-traces:
+	go test -vet=off $(TESTFLAGS) -run RealTraces $(call tested,RealTraces)
 
 test-386:
 	GOARCH=386 go test -vet=off $(TESTFLAGS) ./engine

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/feature"
 	"github.com/hotset-cache/hotset/sketch"
 	"github.com/hotset-cache/hotset/tiered"
 )
@@ -51,6 +52,9 @@ func TestOutage(t *testing.T) {
 	mini.Close()
 	_, err := names.Get(ctx, 42)
 	require.ErrorIs(t, err, tiered.ErrUnavailable)
+
+	require.NoError(t, mini.Restart())
+	require.Eventually(t, func() bool { return names.Set(t.Context(), 42, "Ada") == nil }, time.Minute, 10*time.Millisecond)
 }
 
 func TestVisitorsReachRedisOnFlush(t *testing.T) {
@@ -76,4 +80,16 @@ func TestStreakOnFixedDays(t *testing.T) {
 	streak, err := calendar.Streak(t.Context(), 42, today)
 	require.NoError(t, err)
 	require.Equal(t, 2, streak)
+}
+
+func TestFeaturesTakeTheSameSync(t *testing.T) {
+	stock, err := feature.NewCounters[string](t.Context(), feature.Options{
+		Name: "stock", Redis: connect(t, miniredis.RunT(t)), TTL: time.Hour, Sync: tiered.SyncExpiry,
+	})
+	require.NoError(t, err)
+	defer stock.Close()
+
+	require.NoError(t, stock.Set(t.Context(), "tea", 1))
+	_, err = stock.Take(t.Context(), "tea", 2)
+	require.ErrorIs(t, err, feature.ErrInsufficient)
 }
