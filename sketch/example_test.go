@@ -49,6 +49,19 @@ func ExampleHLL() {
 	// Output: 3
 }
 
+func ExampleHLL_MarshalBinary() {
+	h := sketch.NewHLL()
+	h.AddString("ann")
+	data, _ := h.MarshalBinary() // what GET returns after PFADD key ann
+
+	var restored sketch.HLL
+	if err := restored.UnmarshalBinary(data); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(string(data[:4]), restored.Count())
+	// Output: HYLL 1
+}
+
 func ExampleBloom() {
 	seen, err := sketch.NewBloom(sketch.BloomOptions{Capacity: 1_000_000, ErrorRate: 0.001})
 	if err != nil {
@@ -71,8 +84,8 @@ func ExampleSharedBloom() {
 	}
 	users, err := tiered.New(ctx, tiered.Options[int64, string]{
 		Name: "shop:user", Redis: rdb, TTL: time.Hour,
-		Sync:     tiered.SyncExpiry, // miniredis has no tracking
 		MayExist: ids.MayExist,
+		Sync:     tiered.SyncExpiry, // miniredis has no tracking
 		Load: func(_ context.Context, id int64) (string, error) {
 			fmt.Println("loading", id)
 			if name, ok := table[id]; ok {

@@ -118,10 +118,8 @@ func (r *registers) mergeSparse(s string) error {
 	for ; s != "" && next < numRegisters; s = s[1:] {
 		switch op := s[0]; {
 		case op >= opRank:
-			rank := uint64(op>>2%maxSparseRank + 1)
 			for range op%maxRankRun + 1 {
-				word := &r[next%numRegisters/8]
-				*word = maxBytes(*word, rank<<(next%8*8))
+				r.put(newMark(next, op>>2%maxSparseRank+1))
 				next++
 			}
 		case op < opManyZeros:

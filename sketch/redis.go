@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // millis returns a TTL as the scripts take it: rounded up to milliseconds, and
@@ -14,6 +16,9 @@ func millis(ttl time.Duration) int64 {
 	}
 	return (ttl - 1).Milliseconds() + 1
 }
+
+// reply returns what a script answered, or nil.
+func reply(cmd redis.Cmder) any { return cmd.(*redis.Cmd).Val() }
 
 // A turn is a mutex held across calls to Redis. Its waiters leave on their context.
 type turn chan struct{}

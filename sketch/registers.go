@@ -52,16 +52,27 @@ func (r *registers) covers(m mark) bool {
 	return uint8(atomic.LoadUint64(&r[m.index()/8])>>(m.index()%8*8)) >= m.rank()
 }
 
-// raise applies m. Callers exclude each other.
+// raise applies m, and may run beside itself.
 func (r *registers) raise(m mark) {
-	word := &r[m.index()/8]
-	atomic.StoreUint64(word, maxBytes(*word, uint64(m.rank())<<(m.index()%8*8)))
+	word, rank := &r[m.index()/8], uint64(m.rank())<<(m.index()%8*8)
+	for {
+		old := atomic.LoadUint64(word)
+		if raised := maxBytes(old, rank); raised == old || atomic.CompareAndSwapUint64(word, old, raised) {
+			return
+		}
+	}
 }
 
-// merge applies all of other. It may not run beside covers.
+// put is raise for registers that no other goroutine sees.
+func (r *registers) put(m mark) {
+	word := &r[m.index()/8]
+	*word = maxBytes(*word, uint64(m.rank())<<(m.index()%8*8))
+}
+
+// merge applies all of other, which may be raised meanwhile. No other goroutine sees r.
 func (r *registers) merge(other *registers) {
 	for i := range r {
-		r[i] = maxBytes(r[i], other[i])
+		r[i] = maxBytes(r[i], atomic.LoadUint64(&other[i]))
 	}
 }
 
@@ -71,11 +82,11 @@ func maxBytes(a, b uint64) uint64 {
 	return a&aWins | b&^aWins
 }
 
-// marks yields the used registers in order.
+// marks yields the used registers in order. It may run beside raise.
 func (r *registers) marks() iter.Seq[mark] {
 	return func(yield func(mark) bool) {
 		for i := range r {
-			for word := r[i]; word != 0; {
+			for word := atomic.LoadUint64(&r[i]); word != 0; {
 				shift := uint(bits.TrailingZeros64(word)) &^ 7
 				if !yield(newMark(uint(i)*8+shift/8, uint8(word>>shift))) {
 					return

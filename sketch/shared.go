@@ -75,9 +75,9 @@ func NewSharedBloom[K wire.Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 
 func hashKey[K wire.Key](key K) uint64 { return xxhash.Sum64String(wire.FormatKey("", key)) }
 
-// MayExist returns false only if key is in neither the filter's fill nor any Add
-// that has succeeded. It returns true while the filter is not filled, and beside
-// every error: [ErrLost] calls for another Fill.
+// MayExist returns false only if key is in neither the latest Fill nor any Add
+// that has succeeded since that began. It returns true while the filter is not
+// filled, and beside every error: [ErrLost] calls for another Fill.
 func (b *SharedBloom[K]) MayExist(ctx context.Context, key K) (bool, error) {
 	may := true
 	hash := hashKey(key)

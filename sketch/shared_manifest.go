@@ -108,8 +108,6 @@ func (s *bloomStore) run(ctx context.Context, write bool, cmds ...redis.Cmder) e
 	return nil
 }
 
-func reply(cmd redis.Cmder) any { return cmd.(*redis.Cmd).Val() }
-
 // load returns the manifest as Redis has it now.
 func (s *bloomStore) load(ctx context.Context) (*manifest, error) {
 	m := s.known.Load()
@@ -182,7 +180,7 @@ func (s *bloomStore) clear(ctx context.Context) error {
 		}
 		from, err := parseManifest(text.Val())
 		if err != nil || from.state == missing {
-			// Pages may outlive their manifest. This instance's size is the best guess.
+			// Pages may outlive their manifest.
 			from = &manifest{shape: s.wanted, text: text.Val()}
 		}
 		m := newGeneration(from.shape, clearing)

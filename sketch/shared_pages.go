@@ -2,9 +2,7 @@ package sketch
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"slices"
 	"strconv"
 
@@ -13,13 +11,7 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-const (
-	pageBlocks = 127 // with its trailer, a page just fits an 8 KB allocation
-
-	bitsPerProbe = 8
-	// From this many probes on, rewriting a page costs Redis less than SETBITs.
-	probesWorthRewrite = 8
-)
+const pageBlocks = 127 // with its trailer, a page just fits an 8 KB allocation
 
 // pageScript returns a guarded script on the page KEYS[2], which is whole if the
 // trailer ARGV[3] stands at offset ARGV[2]. Its own arguments follow.
@@ -102,13 +94,34 @@ func (s *bloomStore) intact(ctx context.Context, m *manifest) (bool, error) {
 }
 
 func (s *bloomStore) makePages(ctx context.Context, m *manifest) error {
+	if err := s.removeStrays(ctx, m); err != nil {
+		return err
+	}
 	_, err := s.onEachPage(ctx, makeScript, m, true)
 	return err
 }
 
 func (s *bloomStore) removePages(ctx context.Context, m *manifest) error {
-	_, err := s.onEachPage(ctx, removeScript, m, true)
-	return err
+	if _, err := s.onEachPage(ctx, removeScript, m, true); err != nil {
+		return err
+	}
+	return s.removeStrays(ctx, m)
+}
+
+// removeStrays removes the pages past m's end, which a larger filter leaves when
+// Redis loses its manifest.
+func (s *bloomStore) removeStrays(ctx context.Context, m *manifest) error {
+	for page, n := m.pages(), 4; ; n = min(2*n, commandsPerSend) {
+		cmds := make([]redis.Cmder, n)
+		for i := range cmds {
+			cmds[i] = removeScript.Cmd(2, s.key, s.pageKey(page), m.text)
+			page++
+		}
+		err := s.run(ctx, true, cmds...)
+		if err != nil || !slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return reply(cmd) != pageLost }) {
+			return err
+		}
+	}
 }
 
 func (s *bloomStore) has(ctx context.Context, m *manifest, hash uint64) (bool, error) {
@@ -140,162 +153,4 @@ func (s *bloomStore) has(ctx context.Context, m *manifest, hash uint64) (bool, e
 
 func (s *bloomStore) lostPage() error {
 	return fmt.Errorf("%w: Bloom filter %q lacks a page, and needs a Fill", ErrLost, s.key)
-}
-
-// A patch is the bits to set in one page, in one of two forms.
-type patch struct {
-	page    int
-	offsets []uint16 // as SETBIT numbers them
-	bits    []byte
-}
-
-// add skips lost pages without an error: they deny no key.
-func (s *bloomStore) add(ctx context.Context, m *manifest, hashes []uint64) error {
-	var patches []patch
-	index := map[uint64]int{}
-	for _, hash := range hashes {
-		for range m.rounds {
-			i, p := m.locate(hash)
-			at, ok := index[i/pageBlocks]
-			if !ok {
-				at, index[i/pageBlocks] = len(patches), len(patches)
-				patches = append(patches, patch{page: int(i / pageBlocks)})
-			}
-			patches[at].add(m.shape, uint(i%pageBlocks), p)
-			hash = uint64(p)
-		}
-	}
-	for part := range slices.Chunk(patches, commandsPerSend) {
-		if err := s.apply(ctx, m, part); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *patch) add(s shape, block uint, pr probe) {
-	p.offsets = slices.Grow(p.offsets, bitsPerProbe)
-	for pair := range uint(blockWords / 2) {
-		word, mask := pr.pair(pair)
-		for ; mask != 0; mask &= mask - 1 {
-			// Redis numbers the bits of a byte from the top.
-			p.offsets = append(p.offsets, uint16((block*blockWords+word)*64+uint(bits.TrailingZeros64(mask)))^7)
-		}
-	}
-	if p.bits == nil && len(p.offsets) < probesWorthRewrite*bitsPerProbe {
-		return
-	}
-	if p.bits == nil {
-		p.bits = make([]byte, s.pageSize(p.page))
-	}
-	for _, offset := range p.offsets {
-		p.bits[offset/8] |= 0x80 >> (offset % 8)
-	}
-	p.offsets = p.offsets[:0]
-}
-
-// complete sends a whole fill, and declares it.
-func (s *bloomStore) complete(ctx context.Context, m *manifest, t *table) error {
-	var patches []patch
-	page := 0
-	for blocks := range slices.Chunk(t.bits, pageBlocks) {
-		data := make([]byte, 0, m.pageSize(page))
-		for i := range blocks {
-			data = blocks[i].appendTo(data)
-		}
-		patches = append(patches, patch{page: page, bits: data})
-		if page++; len(patches) == commandsPerSend || page == m.pages() {
-			if err := s.apply(ctx, m, patches); err != nil {
-				return err
-			}
-			patches = patches[:0]
-		}
-	}
-	whole, err := s.intact(ctx, m)
-	if err != nil {
-		return err
-	}
-	if !whole {
-		return s.lostPage()
-	}
-	return s.advance(ctx, m, m.in(complete))
-}
-
-// apply rewrites the pages that gain many bits, and sets the other bits one by
-// one. That is also the way into a page that others keep changing.
-func (s *bloomStore) apply(ctx context.Context, m *manifest, patches []patch) (err error) {
-	const rewriteAttempts = 8
-	var many, few []patch
-	for _, p := range patches {
-		if p.bits != nil {
-			many = append(many, p)
-		} else {
-			few = append(few, p)
-		}
-	}
-	for i := 0; i < rewriteAttempts && len(many) > 0; i++ {
-		if many, err = s.rewrite(ctx, m, many); err != nil {
-			return err
-		}
-	}
-	return s.setBits(ctx, m, append(few, many...))
-}
-
-// rewrite returns the patches whose pages changed between its read and its write.
-func (s *bloomStore) rewrite(ctx context.Context, m *manifest, patches []patch) (left []patch, err error) {
-	reads := make([]redis.Cmder, len(patches))
-	for i, p := range patches {
-		reads[i] = s.onPage(readScript, m, p.page, 0, len(p.bits)-1)
-	}
-	if err := s.run(ctx, false, reads...); err != nil {
-		return nil, err
-	}
-	var writes []redis.Cmder
-	var written []patch
-	for i, p := range patches {
-		old, _ := reply(reads[i]).(string)
-		if len(old) != len(p.bits) {
-			continue // lost
-		}
-		merged := []byte(old)
-		for i := 0; i < len(merged); i += 8 {
-			binary.LittleEndian.PutUint64(merged[i:], binary.LittleEndian.Uint64(merged[i:])|binary.LittleEndian.Uint64(p.bits[i:]))
-		}
-		if string(merged) != old {
-			writes, written = append(writes, s.onPage(rewriteScript, m, p.page, old, merged)), append(written, p)
-		}
-	}
-	if err := s.run(ctx, true, writes...); err != nil {
-		return nil, err
-	}
-	for i, cmd := range writes {
-		if reply(cmd) == pageConflict {
-			left = append(left, written[i])
-		}
-	}
-	return left, nil
-}
-
-func (s *bloomStore) setBits(ctx context.Context, m *manifest, patches []patch) error {
-	var cmds []redis.Cmder
-	for _, p := range patches {
-		offsets := make([]any, 0, len(p.offsets))
-		for _, offset := range p.offsets {
-			offsets = append(offsets, int(offset))
-		}
-		for i, b := range p.bits {
-			for ; b != 0; b &= b - 1 {
-				offsets = append(offsets, i*8+7-bits.TrailingZeros8(b))
-			}
-		}
-		for part := range slices.Chunk(offsets, s.redis.MaxElements()) {
-			if cmds = append(cmds, s.onPage(setBitsScript, m, p.page, part...)); len(cmds) == commandsPerSend {
-				if err := s.run(ctx, true, cmds...); err != nil {
-					return err
-				}
-				cmds = nil
-			}
-		}
-	}
-	return s.run(ctx, true, cmds...)
 }

@@ -40,8 +40,8 @@ type UniquesOptions struct {
 	// MaxElements and MaxCommands bound a command and a pipeline. The defaults
 	// are 200 and 100.
 	MaxElements, MaxCommands int
-	// Logger hears when background flushes begin and cease to fail. The default
-	// is slog.Default().
+	// Logger hears when background flushes begin and cease to fail, and when items
+	// are dropped. The default is slog.Default().
 	Logger *slog.Logger
 }
 
@@ -149,7 +149,7 @@ func (u *Uniques) run(ctx context.Context, interval time.Duration, log *slog.Log
 	// nor sit out a long interval.
 	const retryAfter = 250 * time.Millisecond
 	var retry <-chan time.Time
-	for filling, failing := u.backlog.filling, false; ; {
+	for filling, failing, dropping := u.backlog.filling, false, false; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -167,6 +167,12 @@ func (u *Uniques) run(ctx context.Context, interval time.Duration, log *slog.Log
 		case err == nil && failing:
 			log.Info("hotset: unique counts reach Redis again")
 		}
+		// A service that only adds would otherwise learn of it at Close.
+		dropped := u.backlog.dropped.Load() > 0
+		if dropped && !dropping {
+			log.Warn("hotset: unique counts have dropped items, for which MaxBytes left no room")
+		}
+		dropping = dropped
 		if failing = err != nil; failing {
 			filling, retry = nil, time.After(retryAfter)
 		}

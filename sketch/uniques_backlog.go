@@ -8,7 +8,10 @@ import (
 	"sync/atomic"
 )
 
-const backlogShards = 64
+const (
+	backlogShards = 64
+	hotPerShard   = 16
+)
 
 // A backlog holds, within a bound, what Redis does not have yet. A key's items
 // gather in an open delta. A flush seals it, and releases it once Redis has
@@ -25,10 +28,9 @@ type backlog struct {
 }
 
 type backlogShard struct {
-	// hot is an open, dense delta. Most of its items change nothing, which add
-	// can see without the lock.
-	hot atomic.Pointer[delta]
-	_   [64]byte // keeps the lock's traffic off hot's cache line
+	// hot holds open, dense deltas, which add can raise without the lock.
+	hot [hotPerShard]atomic.Pointer[delta]
+	_   [64]byte // keeps the lock's traffic off hot's cache lines
 
 	mu     sync.Mutex
 	open   map[string]*delta
@@ -40,23 +42,33 @@ func newBacklog(maxBytes int64) *backlog {
 	return &backlog{seed: maphash.MakeSeed(), maxBytes: maxBytes, filling: make(chan struct{}, 1)}
 }
 
-func (b *backlog) shard(key string) *backlogShard {
-	return &b.shards[maphash.String(b.seed, key)%backlogShards]
+func (b *backlog) locate(key string) (s *backlogShard, hot *atomic.Pointer[delta]) {
+	h := maphash.String(b.seed, key)
+	s = &b.shards[h%backlogShards]
+	return s, &s.hot[h/backlogShards%hotPerShard]
 }
 
 func (b *backlog) add(key, item string) {
-	s, m := b.shard(key), markOf(item)
-	if d := s.hot.Load(); d != nil && d.key == key && d.dense.covers(m) {
-		return
+	s, hot := b.locate(key)
+	m := markOf(item)
+	if d := hot.Load(); d != nil && d.key == key {
+		if !d.dense.covers(m) {
+			d.dense.raise(m)
+		}
+		// A flush empties hot before it reads d. If d is still there, that flush
+		// will see m. If not, adding m a second time does no harm.
+		if hot.Load() == d {
+			return
+		}
 	}
 	s.mu.Lock()
-	if !b.addLocked(s, key, item, m) {
+	if !b.addLocked(s, hot, key, item, m) {
 		b.dropped.Add(1)
 	}
 	s.mu.Unlock()
 }
 
-func (b *backlog) addLocked(s *backlogShard, key, item string, m mark) bool {
+func (b *backlog) addLocked(s *backlogShard, hot *atomic.Pointer[delta], key, item string, m mark) bool {
 	d := s.open[key]
 	if d == nil {
 		if !b.reserve(deltaOverhead + len(key)) {
@@ -72,8 +84,8 @@ func (b *backlog) addLocked(s *backlogShard, key, item string, m mark) bool {
 		return d.addItem(item, b.reserve)
 	}
 	ok := d.addMark(m, b.reserve)
-	if d.dense != nil && s.hot.Load() != d {
-		s.hot.Store(d)
+	if d.dense != nil && hot.Load() == nil {
+		hot.Store(d)
 	}
 	return ok
 }
@@ -106,6 +118,11 @@ func (b *backlog) seal() []*delta {
 	for i := range b.shards {
 		s := &b.shards[i]
 		s.mu.Lock()
+		for j := range s.hot {
+			if s.hot[j].Load() != nil {
+				s.hot[j].Store(nil)
+			}
+		}
 		if len(s.sealed) == 0 {
 			s.sealed = s.open
 		} else {
@@ -114,7 +131,6 @@ func (b *backlog) seal() []*delta {
 			}
 		}
 		s.open = nil
-		s.hot.Store(nil)
 		for _, d := range s.sealed {
 			all = append(all, d)
 		}
@@ -129,14 +145,13 @@ func (b *backlog) sealInto(sealed map[string]*delta, d *delta) {
 		sealed[d.key] = d
 		return
 	}
-	before := old.size() + d.size()
-	old.merge(d)
-	b.bytes.Add(int64(old.size() - before))
+	b.bytes.Add(int64(-d.size()))
+	b.dropped.Add(old.merge(d, b.reserve))
 }
 
 // release forgets a sealed delta.
 func (b *backlog) release(d *delta) {
-	s := b.shard(d.key)
+	s, _ := b.locate(d.key)
 	s.mu.Lock()
 	if delete(s.sealed, d.key); len(s.sealed) == 0 {
 		s.sealed = nil // an empty map keeps its memory
@@ -147,7 +162,7 @@ func (b *backlog) release(d *delta) {
 
 // visit calls fn with each delta of key, under its lock.
 func (b *backlog) visit(key string, fn func(d *delta, sealed bool)) {
-	s := b.shard(key)
+	s, _ := b.locate(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if d := s.open[key]; d != nil {

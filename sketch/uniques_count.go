@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -69,7 +70,7 @@ func (u *Uniques) fetchInto(ctx context.Context, union *registers, keys []string
 				return union.mergeString(s)
 			case errors.Is(err, redis.Nil):
 				return nil
-			case redis.HasErrorPrefix(err, "WRONGTYPE"):
+			case wire.Refused(err) && strings.Contains(err.Error(), "WRONGTYPE"): // on Kvrocks it is no prefix
 				return errNoString
 			}
 			return err

@@ -26,7 +26,7 @@ type delta struct {
 	// The marks are in one of these two.
 	table []mark // a hash table by register index; 0 is a free slot
 	dense *registers
-	used  int // slots of table
+	used  int // registers, as far as the table counted them
 
 	items     map[string]struct{} // see backlog.keepsItems
 	itemBytes int
@@ -43,9 +43,7 @@ func (d *delta) size() int {
 // addMark fails if it needs more bytes than reserve grants.
 func (d *delta) addMark(m mark, reserve func(bytes int) bool) bool {
 	if d.dense != nil {
-		if !d.dense.covers(m) {
-			d.dense.raise(m)
-		}
+		d.dense.raise(m)
 		return true
 	}
 	if d.table != nil {
@@ -79,13 +77,15 @@ func (d *delta) grow(reserve func(bytes int) bool) bool {
 	}
 	if n > maxMarks {
 		d.table, d.dense = nil, new(registers)
-	} else {
-		d.table = make([]mark, n)
+		for _, m := range old {
+			d.dense.put(m)
+		}
+		return true
 	}
-	d.used = 0
+	d.table = make([]mark, n)
 	for _, m := range old {
 		if m != 0 {
-			d.addMark(m, nil)
+			*d.slot(m) = m
 		}
 	}
 	return true
@@ -110,15 +110,23 @@ func (d *delta) addItem(item string, reserve func(bytes int) bool) bool {
 	return true
 }
 
-func (d *delta) merge(other *delta) {
-	always := func(int) bool { return true }
+// merge returns how many of other's marks and items found no room.
+func (d *delta) merge(other *delta, reserve func(bytes int) bool) (dropped uint64) {
 	for m := range other.marks() {
-		d.addMark(m, always)
+		if !d.addMark(m, reserve) {
+			dropped++
+		}
 	}
 	for item := range other.items {
-		d.addItem(item, always)
+		if !d.addItem(item, reserve) {
+			dropped++
+		}
 	}
+	return dropped
 }
+
+// len is a lower bound for the distinct items in d.
+func (d *delta) len() int { return d.used + len(d.items) }
 
 // marks leaves out the items.
 func (d *delta) marks() iter.Seq[mark] {
@@ -139,9 +147,9 @@ func (d *delta) mergeInto(r *registers) {
 		r.merge(d.dense)
 	}
 	for _, m := range d.table {
-		r.raise(m)
+		r.put(m)
 	}
 	for item := range d.items {
-		r.raise(markOf(item))
+		r.put(markOf(item))
 	}
 }

@@ -2,44 +2,28 @@ package sketch
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-// A dialect is how much a server's HyperLogLog has in common with Redis's.
-type dialect int32
-
-const (
-	unknown    dialect = iota
-	ownHash            // miniredis: it needs the items themselves
-	sameHash           // Kvrocks: it takes one stand-in for each register
-	sameString         // Redis, Valkey: it takes the registers as a string
-)
-
 const (
 	commandsPerSend = 256
+	senders         = 4 // so that Redis works on one part while the next is encoded
 	sendTimeout     = 5 * time.Second
 	tempPrefix      = wire.Reserved + "tmp:"
 )
 
 var (
-	// The second item changes nothing if the server hashes as Redis does.
-	dialectScript = wire.NewScript(`
-redis.call('PFADD', KEYS[1], ARGV[1])
-local changed = redis.call('PFADD', KEYS[1], ARGV[2])
-local s = redis.pcall('GET', KEYS[1])
-redis.call('UNLINK', KEYS[1])
-if changed == 1 then return 1 end
-return type(s) == 'string' and s:sub(1, 4) == 'HYLL' and 3 or 2`)
-
 	// ARGV: TTL, items.
 	addScript = wire.NewScript(`
 redis.call('PFADD', KEYS[1], unpack(ARGV, 2))
@@ -56,27 +40,6 @@ if not redis.call('SET', KEYS[1], ARGV[2], 'NX') then
 end
 return ARGV[1] == '0' and 0 or redis.call('PEXPIRE', KEYS[1], ARGV[1])`)
 )
-
-func (u *Uniques) learnDialect(ctx context.Context) error {
-	if dialect(u.backlog.dialect.Load()) != unknown {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
-	defer cancel()
-	cmd := dialectScript.Cmd(1, tempPrefix+u.prefix, standInItem(newMark(0, 20)), standInItem(newMark(0, 1)))
-	if err := u.redis.Write(ctx, cmd); err != nil {
-		return err
-	}
-	d, err := cmd.Int()
-	u.backlog.dialect.Store(int32(d))
-	return err
-}
-
-func standInItem(m mark) string {
-	var item [8]byte
-	binary.LittleEndian.PutUint64(item[:], m.standIn())
-	return string(item[:])
-}
 
 func (u *Uniques) flush(ctx context.Context) error {
 	if err := u.flushing.take(ctx); err != nil {
@@ -99,21 +62,23 @@ func (u *Uniques) flushOnce(ctx context.Context) error {
 	if err := u.learnDialect(ctx); err != nil {
 		return err
 	}
-	s := sender{Uniques: u, failed: map[*delta]bool{}}
-	for _, d := range deltas {
-		for cmd := range u.commands(d) {
-			s.cmds, s.owners = append(s.cmds, cmd), append(s.owners, d)
-			if len(s.cmds) == commandsPerSend && !s.send(ctx) {
-				return s.err
+	var group errgroup.Group
+	var giveUp atomic.Bool
+	group.SetLimit(senders)
+	for part := range slices.Chunk(deltas, commandsPerSend) {
+		group.Go(func() error {
+			defer clear(part) // what is released must not stay in memory
+			s := sender{Uniques: u, failed: map[*delta]bool{}}
+			if !giveUp.Load() && !s.sendAll(ctx, part) {
+				giveUp.Store(true)
 			}
-		}
-		s.queued = append(s.queued, d)
+			return s.err
+		})
 	}
-	s.send(ctx)
-	return s.err
+	return group.Wait()
 }
 
-// A sender takes one flush to Redis in parts.
+// A sender takes a part of a flush to Redis.
 type sender struct {
 	*Uniques
 	cmds   []redis.Cmder
@@ -123,8 +88,24 @@ type sender struct {
 	err    error // the first
 }
 
-// send reports whether it is worth going on. One bad key, or one node of a
+// sendAll reports whether it is worth going on. One bad key, or one node of a
 // Cluster that is down, must not hold up the other keys.
+func (s *sender) sendAll(ctx context.Context, deltas []*delta) bool {
+	if deltas, s.err = s.rewrite(ctx, deltas); s.err != nil {
+		return false
+	}
+	for _, d := range deltas {
+		for cmd := range s.commands(d) {
+			if len(s.cmds) == commandsPerSend && !s.send(ctx) {
+				return false
+			}
+			s.cmds, s.owners = append(s.cmds, cmd), append(s.owners, d)
+		}
+		s.queued = append(s.queued, d)
+	}
+	return s.send(ctx)
+}
+
 func (s *sender) send(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
@@ -132,7 +113,7 @@ func (s *sender) send(ctx context.Context) bool {
 		s.err = err
 		return false
 	}
-	answered := false
+	answered := len(s.cmds) == 0
 	for i, cmd := range s.cmds {
 		err := cmd.Err()
 		answered = answered || err == nil || wire.Refused(err)
@@ -169,7 +150,7 @@ func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 		key, limit := u.prefix+d.key, u.redis.MaxElements()
 		speaks := dialect(u.backlog.dialect.Load())
 		// PFMERGE reads all registers, so PFADD is cheaper for a few.
-		if speaks == sameString && (d.dense != nil || d.used+len(d.items) > limit) {
+		if speaks == sameString && d.len() > limit {
 			if temp, ok := tempKeyBeside(key); ok {
 				var r registers
 				d.mergeInto(&r)
@@ -177,7 +158,7 @@ func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 				return
 			}
 		}
-		args := append(make([]any, 0, 2+min(limit, d.used+len(d.items))), key, u.ttl)
+		args := append(make([]any, 0, 2+min(limit, d.len())), key, u.ttl)
 		for item := range d.elements(speaks) {
 			if args = append(args, item); len(args) == 2+limit {
 				if !yield(addScript.Cmd(1, args...)) {

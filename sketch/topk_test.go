@@ -1,0 +1,32 @@
+package sketch
+
+import (
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTopKFindsHotKeysInFixedMemory(t *testing.T) {
+	const k = 1000
+	before := heapInUse()
+	top := must(NewTopK[int](k))
+	for i := range 200_000 {
+		top.Add(i)
+		top.AddN(-1-i%2, uint64(2-i%2))
+	}
+	require.Less(t, heapInUse()-before, int64(800*k))
+	require.Equal(t, []Item[int]{{Key: -1, Count: 200_000}, {Key: -2, Count: 100_000}}, top.Top()[:2])
+	top.Decay()
+	require.EqualValues(t, 100_000, top.Top()[0].Count)
+	top.Clear()
+	require.Empty(t, top.Top())
+	runtime.KeepAlive(top)
+}
+
+func TestTopKRefusesABadK(t *testing.T) {
+	for _, k := range []int{-1, 0, 100_001} {
+		_, err := NewTopK[string](k)
+		require.ErrorContains(t, err, "want 1 to 100000")
+	}
+}

@@ -1,0 +1,210 @@
+package sketch
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/internal/redistest"
+)
+
+// A failingHook is an outage that begins and ends at once.
+type failingHook struct{ on atomic.Bool }
+
+func (*failingHook) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (*failingHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (h *failingHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if h.on.Load() {
+			return errors.New("outage")
+		}
+		return next(ctx, cmds)
+	}
+}
+
+// logLines is a log destination that tests can wait on.
+type logLines chan string
+
+func (l logLines) Write(line []byte) (int, error) {
+	l <- string(line)
+	return len(line), nil
+}
+
+func TestAddGoesOnAndCallsKeepTheirDeadlineWhileRedisIsSilent(t *testing.T) {
+	t.Parallel()
+	proxy := redistest.NewProxy(t, redistest.Start(t).Addr)
+	proxy.Silence()
+	u := newUniques(t, proxy.Client())
+	addRange(u, "k", 0, 10_000)
+	require.ErrorIs(t, u.Flush(soon(t)), context.DeadlineExceeded)
+	_, err := u.Count(soon(t), "k")
+	require.ErrorIs(t, err, ErrUnavailable)
+	addRange(u, "k", 10_000, 20_000)
+
+	proxy.Heal()
+	flushEventually(t, u)
+	require.Equal(t, hllOf(0, 20_000).Count(), must(u.Count(ctx, "k")))
+}
+
+func TestAFlushWhoseRequestOrReplyIsLostIsSafeToRepeat(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	for name, lose := range map[string]func(*redistest.Proxy, redistest.Match) *redistest.Gate{
+		"request": (*redistest.Proxy).DropRequests, "reply": (*redistest.Proxy).DropReplies,
+	} {
+		added := 0
+		for _, n := range []int{5, 100, 5000, 10_000} {
+			proxy := redistest.NewProxy(t, server.Addr)
+			u := newUniques(t, proxy.Client())
+			require.NoError(t, u.learnDialect(ctx))
+			gate := lose(proxy, redistest.Key("uv:"+name, "evalsha", "eval"))
+			addRange(u, name, added, n)
+			require.Error(t, u.Flush(ctx))
+			gate.Release()
+			flushEventually(t, u)
+			require.Equal(t, hllOf(0, n).Count(), must(server.Do("pfcount", "uv:"+name).Uint64()), name, n)
+			added = n
+		}
+	}
+}
+
+func TestCloseSurvivesOneBrokenConnectionAndReportsAnOutage(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr)
+	u := newUniques(t, proxy.Client())
+	gate := proxy.DropRequests(redistest.First(redistest.Key("uv:k")))
+	u.Add("k", "a")
+	require.NoError(t, u.Close())
+	require.Equal(t, 1, gate.Count())
+	require.EqualValues(t, 1, server.Do("pfcount", "uv:k").Val())
+
+	u = newUniques(t, server.Client())
+	server.Stop()
+	u.Add("k", "b")
+	require.Error(t, u.Close())
+}
+
+func TestItemsInFlightAreCountedAndAForeignAddIsKept(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.NewProxy(t, server.Addr)
+	u := newUniques(t, proxy.Client())
+	gate := proxy.HoldRequests(redistest.Key("uv:k", "evalsha"))
+	addRange(u, "k", 0, 100)
+	flushed := make(chan error)
+	go func() { flushed <- u.Flush(ctx) }()
+	gate.Wait() // the key has been read, and its replacement is on the way
+
+	time.Sleep(2 * time.Millisecond) // lets the next call leave on a connection of its own
+	require.Equal(t, hllOf(0, 100).Count(), must(u.Count(ctx, "k")))
+	pfadd(t, server.Client(), "uv:k", 100, 150)
+	gate.Release()
+	require.NoError(t, <-flushed)
+	require.Equal(t, hllOf(0, 150).Count(), must(u.Count(ctx, "k")))
+}
+
+func TestDropsAreBoundedAndReportedOnce(t *testing.T) {
+	const maxBytes = 1 << 20
+	var outage failingHook
+	rdb := redistest.Start(t).Client()
+	rdb.AddHook(&outage)
+	for name, report := range map[string]func(*Uniques) error{
+		"Flush": func(u *Uniques) error { return u.Flush(ctx) },
+		"Close": (*Uniques).Close,
+		"Count": func(u *Uniques) error {
+			n, err := u.Count(ctx, "0")
+			require.NotZero(t, n)
+			return err
+		},
+	} {
+		u := newUniques(t, rdb, func(o *UniquesOptions) { o.Name, o.MaxBytes = name, maxBytes })
+		require.NoError(t, u.learnDialect(ctx))
+		outage.on.Store(true)
+		before := heapInUse()
+		for round := range 20 {
+			for key := range 2000 {
+				addRange(u, strconv.Itoa(key), round*4, round*4+4)
+			}
+			require.Error(t, u.flush(ctx))
+			require.LessOrEqual(t, u.backlog.bytes.Load(), int64(maxBytes))
+		}
+		require.Less(t, heapInUse()-before, int64(maxBytes*5/4))
+
+		outage.on.Store(false)
+		flushEventually(t, u)
+		require.ErrorIs(t, report(u), ErrDropped, name)
+		require.NoError(t, report(u), name)
+	}
+}
+
+func TestAFillingBacklogIsFlushedAheadOfTime(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	u := newUniques(t, rdb, func(o *UniquesOptions) { o.MaxBytes = 1 << 20 })
+	require.NoError(t, u.learnDialect(ctx))
+	for key := range 3000 {
+		u.Add(item(key), "a")
+	}
+	require.Eventually(t, func() bool { return rdb.DBSize(ctx).Val() > 1000 }, patience, poll)
+}
+
+func TestOutagesAndDropsAreLoggedOnce(t *testing.T) {
+	t.Parallel()
+	var outage failingHook
+	outage.on.Store(true)
+	rdb, lines := redistest.Start(t).Client(), make(logLines, 1000)
+	rdb.AddHook(&outage)
+	u := newUniques(t, rdb, func(o *UniquesOptions) {
+		o.FlushInterval, o.MaxBytes, o.Logger = time.Millisecond, 10_000, slog.New(slog.NewTextHandler(lines, nil))
+	})
+	u.Add("k", "a")
+	require.Contains(t, <-lines, "not reaching Redis")
+	u.Add(string(make([]byte, 10_000)), "a")
+	require.Contains(t, <-lines, "dropped")
+	outage.on.Store(false)
+	require.Contains(t, <-lines, "reach Redis again")
+	require.Empty(t, lines)
+}
+
+func TestAFullRedisCostsNoItems(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--maxmemory", "1")
+	u := newUniques(t, server.Client())
+	addRange(u, "k", 0, 100)
+	require.ErrorIs(t, u.Flush(ctx), ErrUnavailable)
+	require.Equal(t, hllOf(0, 100).Count(), must(u.Count(ctx, "k")))
+	server.Do("config", "set", "maxmemory", "0")
+	require.NoError(t, u.Flush(ctx))
+	require.Equal(t, hllOf(0, 100).Count(), must(server.Do("pfcount", "uv:k").Uint64()))
+}
+
+func TestADeadClusterNodeHoldsUpOnlyItsOwnKeys(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 0)
+	dead := cluster.Masters()[0]
+	dead.Stop()
+	u := newUniques(t, cluster.Client(func(o *redis.ClusterOptions) { o.DialerRetries = 1 }))
+	for key := range 3000 {
+		u.Add(item(key), "a")
+	}
+	require.Eventually(t, func() bool {
+		stored := 0
+		err := u.Flush(ctx)
+		for _, s := range cluster.Masters() {
+			if s != dead {
+				stored += must(s.Do("dbsize").Int())
+			}
+		}
+		return err != nil && stored > 1900
+	}, patience, poll)
+	require.Less(t, u.backlog.bytes.Load(), int64(1100*600))
+}
