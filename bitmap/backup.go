@@ -104,7 +104,11 @@ func (r records[K]) Import(ctx context.Context, backup io.Reader) error {
 	if _, err := r.Repair(ctx); err != nil {
 		return err
 	}
-	return decode(again, func(s sheet) error { return r.store.load(ctx, s) })
+	l := loader[string]{store: r.store}
+	if err := decode(again, func(s sheet) error { return addSheet(ctx, &l, s) }); err != nil {
+		return err
+	}
+	return l.flush(ctx)
 }
 
 // checkBackup reads a backup through, and returns a reader at its start.

@@ -72,6 +72,8 @@ func magnitude(digits string) (uint64, bool) {
 	return wire.ParseKey[uint64](digits)
 }
 
+func (t tag) hash() uint32 { return uint32(t[1]) | uint32(t[2])<<7 | uint32(t[3])<<14 }
+
 // id is the inverse of tagOf.
 func (t tag) id() string {
 	body := make([]byte, 0, 64)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/hotset-cache/hotset/internal/wire"
@@ -64,6 +65,25 @@ func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error 
 	l.column[l.row] |= bits
 	if len(l.rows) > loaderRows || l.cells > loaderCells || len(l.sheet.columns) > maxFields {
 		return l.flush(ctx)
+	}
+	return nil
+}
+
+func addSheet(ctx context.Context, l *loader[string], s sheet) error {
+	names := slices.Collect(maps.Keys(s.columns))
+	columns := make([][]byte, len(names))
+	for i, name := range names {
+		columns[i] = s.columns[name]
+	}
+	for row, id := range s.ids {
+		for i, column := range columns {
+			if column[row] == 0 {
+				continue
+			}
+			if err := l.add(ctx, id, names[i], column[row]); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -137,55 +157,4 @@ func (sh *shard) tryLoad(ctx context.Context, rows []row, columns map[series][]b
 		}
 	}
 	return p.flush(ctx)
-}
-
-// enrol gives the rows their ordinals in a dictionary of some users.
-func (v *view) enrol(ctx context.Context, rows []row, users int) error {
-	const (
-		unknown = maxExtent
-		// Reading the dictionary takes under an eighth of the time for an entry
-		// that a script takes to find one.
-		worthReading = 8
-		// Few scripts at a time, so that Redis serves others between them.
-		tagsPerTrip = 384
-	)
-	for i := range rows {
-		rows[i].ordinal = unknown
-	}
-	if users > 0 && users <= worthReading*len(rows) {
-		byTag := make(map[tag]*row, len(rows))
-		for i := range rows {
-			byTag[rows[i].tag] = &rows[i]
-		}
-		err := v.walk(ctx, func(entries []entry) {
-			for _, e := range entries {
-				if r := byTag[e.tag]; r != nil {
-					r.ordinal = e.ordinal
-				}
-			}
-		}, func(_, _ string) {}) // the script reports a lost bucket that matters
-		if err != nil {
-			return err
-		}
-	}
-	var rest []*row
-	for i := range rows {
-		if rows[i].ordinal == unknown {
-			rest = append(rest, &rows[i])
-		}
-	}
-	for some := range slices.Chunk(rest, tagsPerTrip) {
-		tags := make([]any, len(some))
-		for i, r := range some {
-			tags[i] = string(r.tag)
-		}
-		ordinals, err := v.run(ctx, enrolScript, tags...)
-		if err != nil {
-			return err
-		}
-		for i, r := range some {
-			r.ordinal = uint32(number(ordinals[i].value))
-		}
-	}
-	return nil
 }

@@ -117,8 +117,29 @@ var eraseScript = newScript(writes, luaFind+luaPages+luaReader+luaChange, "tag",
   dirty.erased = ARGV[2]
   return 1`)
 
-var enrolScript = newScript(writes, luaFind+luaEnrol, "tag", `
-  return enrol(tag)`)
+var roomScript = newScript(writes, luaFind+luaEnrol, "more", `
+  return makeRoom(tonumber(more)) and 1 or 0`)
+
+// enrolScript returns the ordinals of distinct tags, given end to end. Those that
+// come together and share a bucket share one reading and writing of it.
+var enrolScript = newScript(writes, luaFind+luaEnrol, "tags", `
+  makeRoom(0)
+  local out, new, at, key, entries = {}, {}
+  for tag in tags:gmatch('\255[^\255]+') do
+    local n = bucketOf(tag)
+    if n ~= at then
+      if #new > 0 then add(key, entries, table.concat(new), #new) end
+      new, at, key, entries = {}, n, readBucket(n)
+    end
+    local ordinal = search(entries, tag)
+    if not ordinal then
+      ordinal = users + #new
+      new[#new + 1] = entryOf(tag, ordinal)
+    end
+    out[#out + 1] = ordinal
+  end
+  if #new > 0 then add(key, entries, table.concat(new), #new) end
+  return out`)
 
 // swapScript replaces bytes of one page if they are still old, and otherwise
 // returns them. The first four arguments are a guard.

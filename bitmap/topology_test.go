@@ -104,6 +104,11 @@ func TestRedisIsGivenNoLongCommandAndNoBigKey(t *testing.T) {
 	rdb := server.Client()
 	cal := newCalendar[int](t, rdb, "manners")
 	require.NoError(t, cal.SignInMany(ctx, everyone(45_000, march15))) // more than 10 KB of each shard's days
+	require.NoError(t, newCalendar[string](t, rdb, "long ids").SignInMany(ctx, func(yield func(string, bitmap.Day) bool) {
+		for user := range 3000 {
+			yield(fmt.Sprintf("%0500d", user), march15)
+		}
+	}))
 	requireNoBigKey(t, rdb)
 
 	monitor := server.Monitor()

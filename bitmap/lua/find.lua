@@ -3,17 +3,30 @@
 local buckets, bucketPrefix = tonumber(h[3]), prefix .. 'u:'
 local level = 2 ^ (select(2, math.frexp(buckets)) - 1)
 
--- find returns a user's ordinal or false, the bucket, and the entry's place.
-local function find(tag)
+local function bucketOf(tag)
   local a, b, c = byte(tag, 2, 4)
   local n = (a + b * 128 + c * 16384) % (level * 2)
-  local key = bucketPrefix .. format('%d', n < buckets and n or n - level)
+  return n < buckets and n or n - level
+end
+
+local function readBucket(n)
+  local key = bucketPrefix .. format('%d', n)
   local entries = call('GET', key) or ''
-  local from, to = entries:find(tag, 1, true)
-  if from and to + 4 < #entries then
-    local w, x, y, z = byte(entries, to + 1, to + 4)
-    return w + x * 128 + y * 16384 + z * 2097152, key, entries, from
-  end
   if sub(entries, -2) ~= '\255\255' then error('HS_LOST ' .. key, 0) end
-  return false, key, entries
+  return key, entries
+end
+
+-- search returns a user's ordinal or false, and the entry's place.
+local function search(entries, tag)
+  local from, to = entries:find(tag, 1, true)
+  if not from or to + 6 > #entries then return false end
+  local w, x, y, z = byte(entries, to + 1, to + 4)
+  return w + x * 128 + y * 16384 + z * 2097152, from
+end
+
+-- find is search in the user's bucket, which it also returns.
+local function find(tag)
+  local key, entries = readBucket(bucketOf(tag))
+  local ordinal, from = search(entries, tag)
+  return ordinal, key, entries, from
 end
