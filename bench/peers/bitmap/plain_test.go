@@ -43,7 +43,7 @@ func start(b *testing.B) *redis.Client {
 	return redistest.Start(b).Client(func(o *redis.Options) { o.PoolSize = 64 })
 }
 
-func calendar(b *testing.B, rdb *redis.Client) *bitmap.Calendar[uint64] {
+func calendar(b *testing.B, rdb redis.UniversalClient) *bitmap.Calendar[uint64] {
 	b.Helper()
 	cal, err := bitmap.NewCalendar[uint64](bitmap.CalendarOptions{Name: "signin", Redis: rdb})
 	check(b, err)

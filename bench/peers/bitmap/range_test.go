@@ -79,7 +79,7 @@ func BenchmarkRange(b *testing.B) {
 		func(uint64) error { return second(f.Count(ctx, "clicked")) },
 		func(uint64) error { return rdb.BitCount(ctx, clicked, nil).Err() })
 	compare(b, "list", 1, func(uint64) (err error) {
-		for _, err = range cal.AnyDay(first, today).All(ctx) { //nolint:revive // listing is the work
+		for _, err = range cal.AnyDay(first, today).All(ctx) { // listing is the work
 		}
 		return err
 	}, nil)

@@ -1,41 +1,51 @@
 package bitmap_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/internal/redistest"
 )
 
 // Every sign-in here is the first of its user and day, and ids are random.
 func BenchmarkSignIn(b *testing.B) {
-	const known = 100_000
 	for _, goroutines := range []int{1, 64, 256} {
-		rdb := start(b)
-		cal := calendar(b, rdb)
-		check(b, cal.SignInMany(ctx, history(known, scatter, today-8, today)))
-		var count atomic.Uint64
-		plain := func(user uint64, day bitmap.Day) error {
-			key, offset := monthKey(user, day)
-			return rdb.SetBit(ctx, key, offset, 1).Err()
-		}
-		returning := func() (uint64, bitmap.Day) {
-			i := count.Add(1)
-			return scatter(i % known), today + 1 + bitmap.Day(i/known)
-		}
-		compare(b, fmt.Sprint("returning-", goroutines, "g"), goroutines,
-			func(uint64) error { user, day := returning(); return second(cal.SignIn(ctx, user, day)) },
-			func(uint64) error { return plain(returning()) })
-		compare(b, fmt.Sprint("new-", goroutines, "g"), goroutines,
-			func(uint64) error { return second(cal.SignIn(ctx, scatter(known+count.Add(1)), today)) },
-			func(uint64) error { return plain(scatter(known+count.Add(1)), today) })
+		signIns(ctx, b, start(b), "", goroutines)
 	}
+	timed, cancel := context.WithTimeout(ctx, time.Hour)
+	defer cancel()
+	signIns(timed, b, start(b), "deadline-", 64)
+	signIns(ctx, b, redistest.StartCluster(b, 0).Client(func(o *redis.ClusterOptions) { o.PoolSize = 64 }), "cluster-", 64)
+}
+
+func signIns(ctx context.Context, b *testing.B, rdb redis.UniversalClient, prefix string, goroutines int) {
+	const known = 100_000
+	cal := calendar(b, rdb)
+	check(b, cal.SignInMany(ctx, history(known, scatter, today-8, today)))
+	var count atomic.Uint64
+	plain := func(user uint64, day bitmap.Day) error {
+		key, offset := monthKey(user, day)
+		return rdb.SetBit(ctx, key, offset, 1).Err()
+	}
+	returning := func() (uint64, bitmap.Day) {
+		i := count.Add(1)
+		return scatter(i % known), today + 1 + bitmap.Day(i/known)
+	}
+	compare(b, fmt.Sprint(prefix, "returning-", goroutines, "g"), goroutines,
+		func(uint64) error { user, day := returning(); return second(cal.SignIn(ctx, user, day)) },
+		func(uint64) error { return plain(returning()) })
+	compare(b, fmt.Sprint(prefix, "new-", goroutines, "g"), goroutines,
+		func(uint64) error { return second(cal.SignIn(ctx, scatter(known+count.Add(1)), today)) },
+		func(uint64) error { return plain(scatter(known+count.Add(1)), today) })
 }
 
 func BenchmarkUser(b *testing.B) {
@@ -82,6 +92,12 @@ func BenchmarkUser(b *testing.B) {
 			func(i uint64) error { return rdb.GetBit(ctx, "online", int64(i%n)).Err() })
 	}
 	compare(b, "flags-of", 1, func(i uint64) error { return second(f.Of(ctx, user(i))) }, nil)
+	compare(b, "flag-names", 1, func(uint64) error { return second(f.Names(ctx)) }, nil)
+	compare(b, "flag-set-and-delete", 1,
+		func(i uint64) error { return errors.Join(second(f.Set(ctx, user(i), "brief")), f.Delete(ctx, "brief")) },
+		func(i uint64) error {
+			return errors.Join(rdb.SetBit(ctx, "brief", int64(i%n), 1).Err(), rdb.Unlink(ctx, "brief").Err())
+		})
 	compare(b, "sign-in-and-erase", 1,
 		func(i uint64) error {
 			return errors.Join(second(cal.SignIn(ctx, n+i, today)), cal.Erase(ctx, n+i))
@@ -118,6 +134,15 @@ func BenchmarkSignInMany(b *testing.B) {
 	}
 	compare(b, "next-day", 1,
 		func(uint64) error { return cal.SignInMany(ctx, next()) },
+		func(uint64) error { return pipelineSetBits(rdb, next()) })
+	f := flags(b, rdb, "signin")
+	compare(b, "flag", 1,
+		func(uint64) error {
+			signIns := next()
+			return f.SetMany(ctx, func(yield func(uint64) bool) {
+				signIns(func(user uint64, _ bitmap.Day) bool { return yield(user) })
+			}, day.String())
+		},
 		func(uint64) error { return pipelineSetBits(rdb, next()) })
 }
 
