@@ -75,6 +75,7 @@ func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
 		"trailing separators": swap("\n", ",\n"),
 		"empty rows":          swap("60\n", "60\n,,,,,,\n"),
 		"letter case":         swap("get", "GET", "set", " Set "),
+		"sizes as floats":     swap(",10,", ",1.0E+01,", ",20,", ",20.0,"),
 		"title":               "Cluster 52,,,,,,\n\n" + clean,
 		"header":              "Timestamp,Key,Key size,Value size,Client,Operation,TTL\n" + clean,
 	} {
@@ -87,6 +88,9 @@ func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
 	}
 	_, _, err := read("Title\n"+swap(",", ";")+"9;b;x;1;3;get;0\n", trace.Options{})
 	require.ErrorContains(t, err, "line 5")
+
+	_, _, err = read("n/a"+clean[1:]+clean, trace.Options{})
+	require.ErrorContains(t, err, "is not a Twitter line")
 
 	got, _, err := read("time,key,shard,size,client,op,ttl\n"+clean, trace.Options{})
 	require.NoError(t, err)

@@ -86,7 +86,7 @@ func sniffText(head []byte, name string) (Format, error) {
 	case bytes.HasPrefix(lines[0], []byte("<")) && bytes.HasSuffix(lines[0], []byte(">")):
 		return "", errors.New("line 1: this looks like HTML or XML; set Options.Format to lines if each line is a key")
 	case most(lines, func(line []byte) bool { return bytes.ContainsAny(line, separators) }):
-		if twitterRows(findLayout(head, Options{})) != nil {
+		if l := findLayout(head, Options{}); twitterRows(l) != nil || l.header.fields == nil && most(lines, isTwitterLine) {
 			return Twitter, nil
 		}
 		return CSV, nil

@@ -64,7 +64,14 @@ func isTwitterLine(line []byte) bool {
 // Twitter's and only a title or a header stands above them. A spreadsheet saves
 // the format so, with its own separator and quotes.
 func twitterRows(l layout) []row {
-	is := func(r row) bool { return len(r.fields) == 7 && isTwitterLine([]byte(strings.Join(r.fields, ","))) }
+	whole := func(text string) bool {
+		_, err := parseWhole(text, "")
+		return err == nil
+	}
+	is := func(r row) bool {
+		f := r.fields
+		return len(f) == 7 && new(Request).setOp(f[5]) && whole(f[0]) && whole(f[2]) && whole(f[3]) && whole(f[6])
+	}
 	first := slices.IndexFunc(l.data, is)
 	if first < 0 || first > maxTitle || !most(l.data, is) || !fitsTwitter(l.header.fields) {
 		return nil
