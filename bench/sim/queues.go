@@ -3,10 +3,9 @@ package sim
 // queue names one of a model's queues.
 type queue uint8
 
-const (
-	nowhere    queue = 0
-	queueCount       = 5
-)
+const nowhere queue = 0
+
+const queueCount = 5
 
 // queues are linked lists through one array with a node for each key, so that a
 // model needs no hash table and allocates nothing. A key is in one queue at most.

@@ -177,7 +177,7 @@ func (t *tuner) choose(ctx context.Context, candidates []Policy, at capacity) (c
 // candidates, one leads by chance.
 func preferred(results []Result, floor float64) int {
 	top := slices.MaxFunc(results, func(a, b Result) int { return cmp.Compare(a.HitRatio, b.HitRatio) })
-	chance := 2 * math.Sqrt(top.HitRatio * (1 - top.HitRatio) / float64(top.Hits+top.Misses))
+	chance := 2 * math.Sqrt(top.HitRatio*(1-top.HitRatio)/float64(top.Hits+top.Misses))
 	floor = max(floor, top.HitRatio-max(worthwhileHits, chance))
 	return slices.IndexFunc(results, func(r Result) bool { return r.HitRatio >= floor })
 }

@@ -144,8 +144,8 @@ func (b *builder) add(batch []Request) error {
 		if req.Op == Get {
 			t.reads++
 		}
-		step := max(req.Time-t.duration, 0) / time.Millisecond
-		t.duration += step * time.Millisecond
+		step := max(req.Time-t.duration, 0).Milliseconds()
+		t.duration += time.Duration(step) * time.Millisecond
 		steps = binary.AppendUvarint(steps, uint64(step))
 		sizes = binary.AppendUvarint(sizes, uint64(b.size(words[i], req)))
 		ttl := 2 * uint64(b.ttl(words[i], req))

@@ -36,7 +36,7 @@ const (
 
 const formatNames = "lines, csv, arc, lirs, oracleGeneral, twitter, cache2k, monitor, recording"
 
-// NoColumn, as a column in [Options], leaves that column unread.
+// NoColumn leaves a column unread, when given for it in [Options].
 const NoColumn = "none"
 
 // Header says whether a CSV has a header row.

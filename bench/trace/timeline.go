@@ -45,5 +45,5 @@ func lifetime(seconds float64) time.Duration {
 	if !(seconds > 0) {
 		return 0
 	}
-	return max(time.Duration(math.Round(min(seconds, maxSpan.Seconds())*1e3)), 1) * time.Millisecond
+	return time.Duration(max(math.Round(min(seconds, maxSpan.Seconds())*1e3), 1)) * time.Millisecond
 }

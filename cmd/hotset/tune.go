@@ -28,15 +28,15 @@ type tuneCmd struct {
 
 func (c *tuneCmd) Run(ctx context.Context, std streams) error {
 	// Mistakes in the flags show before a long trace is read.
-	opts, err := c.tuneOptions(true)
-	if err != nil {
+	if _, err := c.tuneOptions(true); err != nil {
 		return err
 	}
 	tr, err := c.load(ctx, std.in, std.err)
 	if err != nil {
 		return err
 	}
-	if opts, err = c.tuneOptions(tr.Info().Times || c.Rate > 0); err != nil {
+	opts, err := c.tuneOptions(tr.Info().Times || c.Rate > 0)
+	if err != nil {
 		return err
 	}
 	defer paceCollector(tr)()

@@ -86,7 +86,7 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 	// An opaque background keeps the chart readable on a dark page.
 	page := draw.New(canvas)
 	page.SetColor(color.White)
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	page = draw.Crop(page, margin, -margin, margin, -margin)
 	beside := min(legend.Rectangle(page).Size().X, width/2)
 	p.Draw(draw.Crop(page, 0, -beside-margin, 0, 0))
