@@ -1,8 +1,11 @@
 package feature_test
 
 import (
+	"context"
 	"io"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -133,4 +136,25 @@ func count(from, to int) (all []int) {
 		all = append(all, n)
 	}
 	return all
+}
+
+// tripCounter is a go-redis hook that counts the pipelines which are not the link's heartbeats.
+type tripCounter struct{ atomic.Int64 }
+
+func countTrips(s site) *tripCounter {
+	trips := new(tripCounter)
+	s.AddHook(trips)
+	return trips
+}
+
+func (*tripCounter) DialHook(next redis.DialHook) redis.DialHook          { return next }
+func (*tripCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+
+func (c *tripCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return cmd.Name() != "publish" && cmd.Name() != "client" }) {
+			c.Add(1)
+		}
+		return next(ctx, cmds)
+	}
 }

@@ -1,0 +1,198 @@
+package feature_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/hotset-cache/hotset/feature"
+	"github.com/hotset-cache/hotset/internal/redistest"
+)
+
+// An origin answers each load with ada, or err. It holds the first until release, if gated.
+type origin struct {
+	loads   atomic.Int64
+	err     error
+	entered chan struct{}
+	release chan struct{}
+}
+
+func gatedOrigin() *origin {
+	return &origin{entered: make(chan struct{}), release: make(chan struct{})}
+}
+
+func (o *origin) load(ctx context.Context, _ int) (user, error) {
+	if o.loads.Add(1) == 1 && o.release != nil {
+		close(o.entered)
+		select {
+		case <-o.release:
+		case <-ctx.Done():
+		}
+	}
+	return ada, o.err
+}
+
+// during runs fn while the first load of key 1 is held.
+func (o *origin) during(p *feature.Profiles[int, user], fn func()) {
+	var wg sync.WaitGroup
+	wg.Go(func() { _, _ = p.Get(context.Background(), 1) })
+	<-o.entered
+	fn()
+	close(o.release)
+	wg.Wait()
+}
+
+var adaFields = textMap{"age": "36", "city": "London", "score": "0.5"}
+
+func TestOneLoadServesTheFleetThoughItOutlastsItsLease(t *testing.T) {
+	server, s := standalone(t)
+	o := gatedOrigin()
+	var wg sync.WaitGroup
+	for range 4 {
+		p := openProfiles(t, tracked(server.Client()), userOptions{Load: o.load, Lease: 1200 * time.Millisecond})
+		for range 16 {
+			wg.Go(func() { require.Equal(t, ada, got(p.Get(t.Context(), 1))) })
+		}
+	}
+	<-o.entered
+	require.Regexp(t, `^lease \w{16} [0-9a-f]{40} 1200 \d{13}$`, got(s.HGet(t.Context(), "p:1", "hotset:v1").Result()))
+	<-time.After(1500 * time.Millisecond)
+	close(o.release)
+	wg.Wait()
+	require.EqualValues(t, 1, o.loads.Load())
+	require.Equal(t, adaFields, got(s.HGetAll(t.Context(), "p:1").Result()))
+}
+
+func TestFillNeverUndoesALaterWrite(t *testing.T) {
+	t.Parallel()
+	bob := textMap{"age": "7", "city": "Rome", "score": "1"}
+	type profiles = *feature.Profiles[int, user]
+	for name, c := range map[string]struct {
+		write func(context.Context, site, profiles) error
+		want  textMap
+	}{
+		"another program's HSET": {func(ctx context.Context, s site, _ profiles) error { return s.HSet(ctx, "p:1", bob).Err() }, bob},
+		"its HSET of one field": {
+			func(ctx context.Context, s site, _ profiles) error { return s.HSet(ctx, "p:1", "age", 7).Err() }, textMap{"age": "7"},
+		},
+		"its DEL": {func(ctx context.Context, s site, _ profiles) error { return s.Del(ctx, "p:1").Err() }, textMap{}},
+		"Set": {
+			func(ctx context.Context, _ site, p profiles) error {
+				return p.Set(ctx, 1, user{Age: 7, City: "Rome", Score: 1})
+			}, bob,
+		},
+		"Delete": {func(ctx context.Context, _ site, p profiles) error { return p.Delete(ctx, 1) }, textMap{}},
+	} {
+		for _, answer := range []error{nil, feature.ErrNotFound} {
+			t.Run(fmt.Sprint(name, " ", answer), func(t *testing.T) {
+				_, s := standalone(t)
+				o := gatedOrigin()
+				o.err = answer
+				p := openProfiles(t, s, userOptions{Load: o.load, Lease: time.Minute})
+				o.during(p, func() { require.NoError(t, c.write(t.Context(), s, p)) })
+				require.Equal(t, c.want, got(s.HGetAll(t.Context(), "p:1").Result()))
+			})
+		}
+	}
+}
+
+func TestPartialWriteNeverCreatesAProfileThatReadsAsComplete(t *testing.T) {
+	_, s := standalone(t)
+	ctx, o := t.Context(), new(origin)
+	p, plain := openProfiles(t, s, userOptions{Load: o.load}), openProfiles(t, s, userOptions{})
+	require.NoError(t, p.SetFields(ctx, 1, user{City: "Rome"}, "city"))
+	require.Equal(t, user{Age: 36, City: "Rome", Score: 0.5}, got(p.Get(ctx, 1)))
+	require.Equal(t, 1.5, got(p.IncrementFloat(ctx, 2, "score", 1)))
+
+	require.NoError(t, s.HSet(ctx, "p:3", "age", 1, "newer", "x").Err())
+	require.NoError(t, plain.SetFields(ctx, 4, user{Age: 1}, "age"))
+	require.Equal(t, map[int]user{3: ada, 4: ada}, got(p.GetMany(ctx, []int{3, 4})))
+	require.Equal(t, "x", got(s.HGet(ctx, "p:3", "newer").Result()))
+	require.EqualValues(t, 4, o.loads.Load())
+
+	require.NoError(t, s.Expire(ctx, "p:1", time.Minute).Err())
+	require.NoError(t, p.SetFields(ctx, 1, user{Nick: "al"}, "nick"))
+	got(p.Increment(ctx, 1, "age", 1))
+	wantTTL(t, s, "p:1", time.Minute)
+
+	failure := errors.New("the origin is down")
+	broken := openProfiles(t, s, userOptions{Load: (&origin{err: failure}).load})
+	require.ErrorIs(t, errOf(broken.Increment(ctx, 5, "age", 1)), failure)
+	require.Zero(t, got(s.Exists(ctx, "p:5").Result()), "neither the field nor the lease stays")
+}
+
+func TestPartialWriteWaitsForARunningLoad(t *testing.T) {
+	_, s := standalone(t)
+	o := gatedOrigin()
+	p, other := openProfiles(t, s, userOptions{Load: o.load}), openProfiles(t, s, userOptions{Load: o.load})
+	var wg sync.WaitGroup
+	o.during(p, func() {
+		for range 20 {
+			wg.Go(func() { got(other.Increment(t.Context(), 1, "age", 1)) })
+		}
+	})
+	wg.Wait()
+	require.Equal(t, 56, got(other.Get(t.Context(), 1)).Age)
+}
+
+func TestMapsAndEmptyProfilesAreLoadedOnce(t *testing.T) {
+	_, s := standalone(t)
+	var loads atomic.Int64
+	ctx, o := t.Context(), mapOptions{LoadMany: func(_ context.Context, ids []int) (map[int]textMap, error) {
+		loads.Add(int64(len(ids)))
+		return map[int]textMap{1: {"a": "1"}, 2: {}}, nil
+	}}
+	for range 2 {
+		require.Equal(t, map[int]textMap{1: {"a": "1"}, 2: {}}, got(openProfiles(t, s, o).GetMany(ctx, []int{1, 2, 3})))
+	}
+	require.EqualValues(t, 3, loads.Load())
+	require.Equal(t, textMap{"hotset:v1": "empty"}, got(s.HGetAll(ctx, "p:2").Result()))
+	require.Regexp(t, `^absent \d{5} \d{13}$`, got(s.HGet(ctx, "p:3", "hotset:v1").Result()))
+	require.Empty(t, got(openProfiles(t, s, mapOptions{}).GetMany(ctx, []int{3})), "a marker is no entry")
+
+	m := openProfiles(t, s, o)
+	require.NoError(t, m.SetFields(ctx, 2, textMap{"b": "2"}, "b"))
+	require.Equal(t, textMap{"b": "2"}, got(s.HGetAll(ctx, "p:2").Result()))
+	wantTTL(t, s, "p:2", time.Hour)
+	require.ErrorIs(t, m.SetFields(ctx, 3, textMap{"b": "2"}, "b"), feature.ErrNotFound)
+	require.NoError(t, s.HSet(ctx, "p:3", "c", "3").Err())
+	soon(t, "a job's write ends the absence", func() bool { return len(got(m.GetMany(ctx, []int{3}))) == 1 })
+	require.Equal(t, textMap{"c": "3"}, got(m.Get(ctx, 3)))
+}
+
+func TestMarkerBesideOtherFieldsEndsAndLeavesTheirTTL(t *testing.T) {
+	_, s := standalone(t)
+	ctx, o := t.Context(), &origin{err: feature.ErrNotFound}
+	p := openProfiles(t, s, userOptions{Load: o.load, NotFoundTTL: 50 * time.Millisecond})
+	require.NoError(t, s.HSet(ctx, "p:1", "age", 1).Err())
+	soon(t, "the origin is asked again", func() bool {
+		require.ErrorIs(t, errOf(p.Get(ctx, 1)), feature.ErrNotFound)
+		return o.loads.Load() > 2
+	})
+	require.EqualValues(t, -1, got(s.PTTL(ctx, "p:1").Result()))
+	require.Equal(t, "1", got(s.HGet(ctx, "p:1", "age").Result()))
+
+	p = openProfiles(t, s, userOptions{Load: new(origin).load})
+	for id, deadline := range map[int]time.Duration{2: 100 * time.Millisecond, 3: 24 * time.Hour} { // a wrong clock wrote the second
+		dead := fmt.Sprintf("lease AAAAAAAAAAAAAAAA 0 100 %d", time.Now().Add(deadline).UnixMilli())
+		require.NoError(t, s.HSet(ctx, fmt.Sprint("p:", id), "newer", "x", "hotset:v1", dead).Err())
+		require.Equal(t, ada, got(p.Get(ctx, id)))
+	}
+}
+
+func TestLoaderRepairsADamagedFieldAndServesWhileRedisIsAway(t *testing.T) {
+	t.Parallel()
+	proxy, s := proxied(t, redistest.Start(t))
+	ctx, p := t.Context(), openProfiles(t, s, userOptions{Load: new(origin).load})
+	require.NoError(t, s.HSet(ctx, "p:1", "age", "old", "city", "", "score", 1).Err())
+	require.Equal(t, ada, got(p.Get(ctx, 1)))
+	require.Equal(t, adaFields, got(s.HGetAll(ctx, "p:1").Result()))
+	proxy.Refuse()
+	require.Equal(t, ada, got(p.Get(ctx, 2)))
+}
