@@ -118,7 +118,7 @@ func (c *Counters[K]) Take(ctx context.Context, key K, n int64) (left int64, err
 	return c.step(ctx, key, s, counterStep.Cmd(1, c.tier.Key(key), s.by, s.low, s.high), ErrInsufficient)
 }
 
-func (c *Counters[K]) step(ctx context.Context, key K, s step, cmd *redis.Cmd, refusal error) (int64, error) {
+func (c *Counters[K]) step(ctx context.Context, key K, s step, cmd *redis.Cmd, declined error) (int64, error) {
 	if err := c.change(ctx, key, cmd); err != nil {
 		return 0, err
 	}
@@ -126,7 +126,7 @@ func (c *Counters[K]) step(ctx context.Context, key K, s step, cmd *redis.Cmd, r
 	if !found {
 		return 0, ErrNotFound
 	}
-	n, err := s.outcome(was, refusal)
+	n, err := s.outcome(was, declined)
 	if err != nil {
 		err = tier.KeyError(c.tier.Key(key), err)
 	}

@@ -15,6 +15,8 @@ type Read[T any] struct {
 	value T
 	err   error
 
+	// ready reports whether L1 can answer it.
+	ready func() bool
 	// join returns its share of the common round trip, or nil if that cannot answer it.
 	join func() tier.Read
 	// conclude sets the result after that share has ended with err, if it can.
@@ -28,6 +30,7 @@ func (r *Read[T]) Result() (T, error) { return r.value, r.err }
 
 // AnyRead is a *Read of any type.
 type AnyRead interface {
+	cached() bool
 	begin() tier.Read
 	end(err error) bool
 	finish(ctx context.Context)
@@ -40,6 +43,7 @@ func (r *Read[T]) begin() tier.Read {
 	return r.join()
 }
 
+func (r *Read[T]) cached() bool               { return r.ready != nil && r.ready() }
 func (r *Read[T]) end(err error) bool         { return r.conclude(err) }
 func (r *Read[T]) finish(ctx context.Context) { r.value, r.err = r.alone(ctx) }
 func (r *Read[T]) failure() error             { return r.err }
@@ -53,9 +57,11 @@ func (r *Read[T]) failure() error             { return r.err }
 func Fetch(ctx context.Context, reads ...AnyRead) error {
 	// Concurrent questions merge into pipelines by themselves.
 	var apart sync.WaitGroup
-	shares, sharing := make([]tier.Read, 0, len(reads)), make([]AnyRead, 0, len(reads))
+	shares, sharing := make([]tier.Read, 0, 8), make([]AnyRead, 0, 8)
 	for _, r := range reads {
-		if share := r.begin(); share != nil {
+		if r.cached() {
+			r.finish(ctx)
+		} else if share := r.begin(); share != nil {
 			shares, sharing = append(shares, share), append(sharing, r)
 		} else {
 			apart.Go(func() { r.finish(ctx) })
@@ -78,7 +84,11 @@ func Fetch(ctx context.Context, reads ...AnyRead) error {
 }
 
 func (s *store[K, V]) read(key K) *Read[V] {
-	r := &Read[V]{err: errUnfetched}
+	r := &Read[V]{err: errUnfetched, alone: func(ctx context.Context) (V, error) { return s.tier.Get(ctx, key) }}
+	r.ready = func() bool {
+		_, cached := s.tier.Cached(key)
+		return cached
+	}
 	r.join = func() tier.Read { return s.tier.Read([]K{key}, func(_ K, v V) { r.value, r.err = v, nil }) }
 	r.conclude = func(err error) bool {
 		if err != nil {
@@ -107,6 +117,10 @@ func readView[K, M Key, T any](c *collection[K, M], key K, tells func(*view[M]) 
 	answer func(*view[M]) (T, error), alone func(context.Context) (T, error),
 ) *Read[T] {
 	r := &Read[T]{err: errUnfetched, alone: alone}
+	r.ready = func() bool {
+		v, cached := c.tier.Cached(key)
+		return cached && tells(v)
+	}
 	var got *view[M]
 	r.join = func() tier.Read {
 		if v, cached := c.tier.Cached(key); cached && !tells(v) || !cached && c.askedByMember(key) {

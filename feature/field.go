@@ -37,10 +37,10 @@ func formOf(t reflect.Type) (form, error) {
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[textual]()):
 		return textForm(t), codec.CheckJSON(t) // a marshaler that is only embedded drops fields here too
 	case t.Kind() == reflect.String:
-		return plainForm(reflect.Value.String, reflect.Value.SetString, verbatim), nil
+		return plainForm(reflect.Value.String, reflect.Value.SetString, detached), nil
 	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
 		return plainForm(func(v reflect.Value) string { return string(v.Bytes()) },
-			func(v reflect.Value, s string) { v.SetBytes([]byte(s)) }, verbatim), nil
+			reflect.Value.SetBytes, func(s string) ([]byte, error) { return []byte(s), nil }), nil
 	case t.Kind() == reflect.Bool:
 		return plainForm(formatBool, reflect.Value.SetBool, parseBool), nil
 	case zero.CanInt() || zero.CanUint() || zero.CanFloat():
@@ -61,7 +61,8 @@ func plainForm[T any](format func(reflect.Value) string, set func(reflect.Value,
 	}
 }
 
-func verbatim(s string) (string, error) { return s, nil }
+// detached copies s, so that a profile does not hold on to the whole reply.
+func detached(s string) (string, error) { return strings.Clone(s), nil }
 
 // formatBool writes what go-redis does.
 func formatBool(v reflect.Value) string {

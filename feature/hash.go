@@ -23,6 +23,7 @@ import (
 type hash[V any] struct {
 	*schema
 	loads     bool
+	cluster   bool
 	flat      bool  // values need no Remake
 	hmget     []any // with no key; with a loader, the marker comes last
 	fieldTTLs fieldTTLs
@@ -69,9 +70,9 @@ func (h *hash[V]) Ask(call *wire.Call, key string) {
 	}
 	hmget := slices.Clone(h.hmget)
 	hmget[1] = key
-	call.Cmds = append(call.Cmds, redis.NewSliceCmd(background, hmget...), redis.NewIntCmd(background, "pttl", hmget[1]))
+	call.Cmds = append(slices.Grow(call.Cmds, 3), newHMGET(hmget, h.cluster), redis.NewIntCmd(background, "pttl", hmget[1]))
 	if h.fieldTTLs.possible() {
-		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(key))
+		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(hmget[1]))
 	}
 }
 
@@ -82,18 +83,17 @@ func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
 	if err := firstError(cmds[:2]); err != nil {
 		return failed[V](err)
 	}
-	texts, ttl := cmds[0].(*redis.SliceCmd).Val(), lifeOf(cmds[1].(*redis.IntCmd).Val())
-	var mark string
-	if h.loads {
-		mark, _ = texts[len(h.fields)].(string)
-		texts = texts[:len(h.fields)]
+	fields, rest, ok := textsIn(cmds[0]).split(len(h.fields))
+	if !ok {
+		return failed[V](errNoTexts)
 	}
-	r := h.decodeStruct(texts, mark)
+	mark, _, _ := rest.cut()
+	r, ttl := h.decodeStruct(fields, mark), lifeOf(cmds[1].(*redis.IntCmd).Val())
 	if r.State != tier.Found {
-		return h.marked(r, mark, texts, ttl)
+		return h.marked(r, mark, fields, ttl)
 	}
 	if r.TTL = ttl; len(cmds) > 2 {
-		shortest, err := h.fieldTTLs.answer(cmds[2], texts)
+		shortest, err := h.fieldTTLs.answer(cmds[2], fields)
 		if err != nil {
 			return failed[V](err)
 		}
@@ -102,23 +102,25 @@ func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
 	return r
 }
 
-// decodeStruct interprets the texts of a struct's fields, of which missing ones are nil.
-func (h *hash[V]) decodeStruct(texts []any, mark string) tier.Reply[V] {
-	present, size := 0, 0
-	for i, text := range texts {
-		if text, ok := text.(string); ok {
-			present, size = present+1, size+len(h.fields[i].name)+len(text)
+// decodeStruct interprets the texts of all of a struct's fields.
+func (h *hash[V]) decodeStruct(fields texts, mark string) tier.Reply[V] {
+	size := 0
+	for i, rest := 0, fields; i < len(h.fields); i++ {
+		text, present, after := rest.cut()
+		if rest = after; present {
+			size += len(h.fields[i].name) + len(text)
 		} else if h.loads && !h.fields[i].optional() {
 			return tier.Reply[V]{State: tier.Missing}
 		}
 	}
-	if present == 0 && mark != emptyMarker {
+	if size == 0 && mark != emptyMarker {
 		return tier.Reply[V]{State: tier.Missing}
 	}
 	return h.reply(size, func() (v V, err error) {
 		profile := reflect.ValueOf(&v).Elem()
-		for i := 0; i < len(texts) && err == nil; i++ {
-			if text, ok := texts[i].(string); ok {
+		for i, rest := 0, fields; i < len(h.fields) && err == nil; i++ {
+			text, present, after := rest.cut()
+			if rest = after; present {
 				err = h.put(profile, &h.fields[i], h.fields[i].name, text)
 			}
 		}
@@ -157,11 +159,12 @@ func (h *hash[V]) answerMap(cmd *redis.StringSliceCmd) tier.Reply[V] {
 	var mark string
 	for i := 0; i < len(pairs); i += 2 {
 		if pairs[i] == markerField {
-			mark, pairs = pairs[i+1], slices.Delete(pairs, i, i+2)
+			mark = pairs[i+1]
+			pairs = slices.Delete(pairs, i, i+2)
 		}
 	}
 	if len(pairs) == 0 && mark != emptyMarker {
-		return h.marked(tier.Reply[V]{State: tier.Missing}, mark, nil, lifeOf(pttl))
+		return h.marked(tier.Reply[V]{State: tier.Missing}, mark, "", lifeOf(pttl))
 	}
 	r := h.decodeMap(pairs)
 	if r.TTL = lifeOf(pttl); r.State == tier.Damaged {
@@ -176,6 +179,13 @@ func (h *hash[V]) decodeMap(pairs []string) tier.Reply[V] {
 		size += len(s)
 	}
 	return h.reply(size, func() (v V, err error) {
+		if plain, ok := any(&v).(*map[string]string); ok { // the usual map needs no reflection
+			*plain = make(map[string]string, len(pairs)/2)
+			for i := 0; i < len(pairs); i += 2 {
+				(*plain)[pairs[i]] = pairs[i+1]
+			}
+			return v, nil
+		}
 		profile := reflect.ValueOf(&v).Elem()
 		h.blank(profile, len(pairs)/2)
 		for i := 0; i < len(pairs) && err == nil; i += 2 {
@@ -199,13 +209,13 @@ func (h *hash[V]) Prepare(v V) (tier.Reply[V], tier.Fill, error) {
 		}
 		r = h.decodeMap(pairs)
 	} else {
-		texts := make([]any, len(h.fields))
+		values := make([]any, len(h.fields))
 		for i, rest := 0, e.set; len(rest) > 0; i++ { // e.set is in the order of the fields
 			if rest[0] == h.fields[i].arg {
-				texts[i], rest = rest[1], rest[2:]
+				values[i], rest = rest[1], rest[2:]
 			}
 		}
-		r = h.decodeStruct(texts, emptyMarker)
+		r = h.decodeStruct(textsOf(values), emptyMarker)
 	}
 	return r, func(key, token string, ttl time.Duration) *redis.Cmd {
 		return h.write(hashFill, key, &e, true, tier.Millis(ttl), token, h.known)

@@ -91,10 +91,11 @@ return put('lease ' .. token .. ' ' .. began .. ' ' .. ARGV[2], ARGV[3])`)
 )
 
 // digest is the script's function of that name, for the texts that were read.
-func digest(texts []any) string {
+func digest(fields texts) string {
 	var parts []byte
-	for _, text := range texts {
-		if text, ok := text.(string); ok {
+	for fields != "" {
+		text, present, rest := fields.cut()
+		if fields = rest; present {
 			parts = append(append(strconv.AppendInt(parts, int64(len(text)), 10), ':'), text...)
 		} else {
 			parts = append(parts, '-')
@@ -127,7 +128,7 @@ func timeLeft(life, deadline string, ttl time.Duration) time.Duration {
 }
 
 // marked completes r, the reply for a hash that holds no usable profile, by what its marker says.
-func (h *hash[V]) marked(r tier.Reply[V], mark string, texts []any, ttl time.Duration) tier.Reply[V] {
+func (h *hash[V]) marked(r tier.Reply[V], mark string, fields texts, ttl time.Duration) tier.Reply[V] {
 	if !h.loads || r.State == tier.Failed {
 		return r
 	}
@@ -140,7 +141,7 @@ func (h *hash[V]) marked(r tier.Reply[V], mark string, texts []any, ttl time.Dur
 			return tier.Reply[V]{State: tier.Absent, TTL: left}
 		}
 	}
-	r.Seen = digest(texts) + mark
+	r.Seen = digest(fields) + mark
 	return r
 }
 

@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"errors"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -20,8 +21,9 @@ type fieldTTLs struct {
 	proxied bool          // a proxy may hang up on a command that it does not know
 	epoch   func() uint32 // of the link
 
-	seen   atomic.Bool // some server has them; in a Cluster that is being upgraded, not all may
-	lacked atomic.Pointer[lack]
+	seen     atomic.Bool // some server has them; in a Cluster that is being upgraded, not all may
+	unpacked atomic.Bool // OBJECT ENCODING has once failed to rule them out
+	lacked   atomic.Pointer[lack]
 }
 
 // A lack is when a server last refused HPTTL.
@@ -48,7 +50,12 @@ var scriptedHPTTL = wire.NewScript(`
 local left = redis.pcall('HPTTL', KEYS[1], 'FIELDS', #ARGV, unpack(ARGV))
 return type(left) == 'table' and left[1] and left or {}`)
 
-func (t *fieldTTLs) ask(key string) redis.Cmder {
+// ask prefers OBJECT ENCODING, at a quarter of HPTTL's cost to the server, for
+// as long as every hash has been a listpack: those cannot hold a field's TTL.
+func (t *fieldTTLs) ask(key any) redis.Cmder {
+	if !t.proxied && t.seen.Load() && !t.unpacked.Load() {
+		return redis.NewStringCmd(background, "object", "encoding", key)
+	}
 	args := make([]any, 0, 4+len(t.names))
 	if t.proxied {
 		args = append(args, "evalsha", scriptedHPTTL.SHA(), 1, key)
@@ -58,16 +65,26 @@ func (t *fieldTTLs) ask(key string) redis.Cmder {
 	return redis.NewIntSliceCmd(background, append(args, t.names...)...)
 }
 
-// answer returns the shortest TTL among the fields that have a text, or a negative one.
-func (t *fieldTTLs) answer(cmd redis.Cmder, texts []any) (time.Duration, error) {
+// answer returns a time within which none of the fields that are present expires, or a negative one.
+func (t *fieldTTLs) answer(cmd redis.Cmder, fields texts) (time.Duration, error) {
+	if encoding, ok := cmd.(*redis.StringCmd); ok {
+		if encoding.Val() == "listpack" {
+			return wire.NoTTL, nil
+		}
+		if !errors.Is(encoding.Err(), redis.Nil) && !errors.Is(encoding.Err(), ErrUnavailable) {
+			t.unpacked.Store(true)
+		}
+		return 0, nil // this one read leaves no copy
+	}
 	left, err := cmd.(*redis.IntSliceCmd).Result()
 	if err != nil && !strings.Contains(err.Error(), "unknown command") {
 		return 0, err
 	}
 	t.learn(len(left) > 0)
 	shortest := wire.NoTTL
-	for i, pttl := range left {
-		if texts[i] != nil {
+	for _, pttl := range left {
+		_, present, rest := fields.cut()
+		if fields = rest; present {
 			shortest = sooner(shortest, lifeOf(pttl))
 		}
 	}

@@ -50,7 +50,10 @@ local ms, field = ARGV[at], ARGV[at + 1]
 local v = redis.call('HGET', k, field) or '0'
 local n = integer(v)
 if not n or less(n, ARGV[at + 3]) or less(ARGV[at + 4], n) then return n or '' end
-if n ~= v and redis.call('HINCRBYFLOAT', k, field, '0') ~= n then redis.call('HSET', k, field, n) end
+if n ~= v then
+  redis.call('HINCRBYFLOAT', k, field, '0')
+  if redis.call('HGET', k, field) ~= n then redis.call('HSET', k, field, n) end
+end
 redis.call('HINCRBY', k, field, ARGV[at + 2])
 redis.call('HDEL', k, MARK)` + luaExpire + `return n`)
 

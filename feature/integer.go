@@ -40,14 +40,14 @@ func stepWithin(by, least, most int64) step {
 	return step{by, least - by, math.MaxInt64}
 }
 
-// outcome returns the integer as the step has left it, and refusal if the step was not taken.
-func (s step) outcome(was string, refusal error) (int64, error) {
+// outcome returns the integer as the step has left it, and declined if the step was not taken.
+func (s step) outcome(was string, declined error) (int64, error) {
 	n, err := strconv.ParseInt(was, 10, 64)
 	switch {
 	case err != nil:
 		return 0, errNoInteger
 	case n < s.low || n > s.high:
-		return n, refusal
+		return n, declined
 	default:
 		return n + s.by, nil
 	}

@@ -35,9 +35,12 @@ func bare(s string) string {
 }
 
 func parseFloat(s string, bits int) (float64, error) {
-	f, err := strconv.ParseFloat(bare(s), bits)
+	f, err := strconv.ParseFloat(s, bits)
+	if err != nil {
+		f, err = strconv.ParseFloat(bare(s), bits)
+	}
 	switch {
-	case strings.ContainsAny(s, "xX_"): // Go's own syntax
+	case inGoSyntax(s):
 		return 0, errNoNumber
 	case err == nil:
 		return f, nil
@@ -48,6 +51,16 @@ func parseFloat(s string, bits int) (float64, error) {
 	default:
 		return 0, errNoNumber
 	}
+}
+
+// inGoSyntax reports whether s is like "0x1p4" or "1_000", which ParseFloat accepts.
+func inGoSyntax(s string) bool {
+	for i := range len(s) {
+		if c := s[i]; c == 'x' || c == 'X' || c == '_' {
+			return true
+		}
+	}
+	return false
 }
 
 func parseInt(s string, bits int) (int64, error) {

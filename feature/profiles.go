@@ -39,6 +39,7 @@ func NewProfiles[K Key, V any](ctx context.Context, o ProfileOptions[K, V]) (*Pr
 	if err := p.open(ctx, o.config(p.hash)); err != nil {
 		return nil, err
 	}
+	p.hash.cluster = p.tier.Wire().Cluster()
 	p.hash.fieldTTLs.proxied, p.hash.fieldTTLs.epoch = o.Sync == SyncExpiry, p.tier.Epoch
 	return p, nil
 }

@@ -185,7 +185,7 @@ func ran(m *redistest.Monitor) map[string]int {
 	return names
 }
 
-func refusal[V any](t *testing.T, s site) string {
+func whyNot[V any](t *testing.T, s site) string {
 	_, err := feature.NewProfiles(t.Context(), feature.ProfileOptions[int, V]{Name: "p", Redis: s.UniversalClient, TTL: time.Hour})
 	require.Error(t, err)
 	return err.Error()
@@ -213,15 +213,15 @@ func TestNewProfilesRefusesTypesThatWouldLoseData(t *testing.T) {
 		}
 	)
 	for want, message := range map[string]string{
-		"untagged.Age: it needs a tag":   refusal[untagged](t, s),
-		`two fields tagged "country"`:    refusal[twice](t, s),
-		"dynamic.X: interface {} is an":  refusal[dynamic](t, s),
-		"private.age: it is unexported":  refusal[private](t, s),
-		`the option "optional"`:          refusal[misspelt](t, s),
-		"reserved":                       refusal[marker](t, s),
-		"has 0 fields":                   refusal[struct{}](t, s),
-		"neither a struct nor a map":     refusal[*user](t, s),
-		"whose dynamic type JSON forget": refusal[map[string]any](t, s),
+		"untagged.Age: it needs a tag":   whyNot[untagged](t, s),
+		`two fields tagged "country"`:    whyNot[twice](t, s),
+		"dynamic.X: interface {} is an":  whyNot[dynamic](t, s),
+		"private.age: it is unexported":  whyNot[private](t, s),
+		`the option "optional"`:          whyNot[misspelt](t, s),
+		"reserved":                       whyNot[marker](t, s),
+		"has 0 fields":                   whyNot[struct{}](t, s),
+		"neither a struct nor a map":     whyNot[*user](t, s),
+		"whose dynamic type JSON forget": whyNot[map[string]any](t, s),
 	} {
 		require.Contains(t, message, want)
 	}
@@ -238,7 +238,9 @@ func TestNoCopyOutlivesAFieldsTTLOnCompatServers(t *testing.T) {
 			require.NoError(t, s.HPExpire(ctx, key, 700*time.Millisecond, "age").Err())
 			expired := time.After(710 * time.Millisecond)
 			p, m := openProfiles(t, s, userOptions{}), openProfiles(t, s, mapOptions{})
-			got(p.Get(ctx, id))
+			require.NoError(t, s.HSet(ctx, "p:9", "age", 1).Err())
+			got(p.Get(ctx, 9)) // so far no hash has had a field with a TTL
+			settled(t, p.Stats, func() { got(p.Get(ctx, id)) })
 			got(m.Get(ctx, id))
 			<-expired
 			require.Equal(t, user{City: "Rome"}, got(p.Get(ctx, id)))

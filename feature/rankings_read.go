@@ -86,7 +86,7 @@ func (r *Rankings[K, M]) ReadScore(key K, member M) *Read[float64] {
 		},
 		func(ctx context.Context) (float64, error) { return r.Score(ctx, key, member) })
 	if r.paced {
-		read.join = func() tier.Read { return nil }
+		read.ready, read.join = nil, func() tier.Read { return nil }
 	}
 	return read
 }
