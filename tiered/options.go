@@ -29,7 +29,7 @@ const (
 type Sync = tier.Sync
 
 const (
-	// SyncTracking, the default, has Redis announce every write. It needs
+	// SyncTracking is the default: Redis announces every write. It needs
 	// Redis 6 or later, or Valkey, with no proxy in between.
 	SyncTracking = tier.SyncTracking
 	// SyncExpiry keeps each copy for MaxLag at most, and works on any server.
