@@ -16,6 +16,11 @@ const (
 	maxBacklog = 1 << 16
 	// refillDelay lets a writer's next writes join the same refill.
 	refillDelay = time.Millisecond
+	// After each batch, a refill rests for restFactor times as long, up to maxRest.
+	// Callers then keep most of Redis for themselves: in a storm of writes, a key
+	// that is written many times is fetched once, and some keys not at all.
+	restFactor = 4
+	maxRest    = 100 * time.Millisecond
 	// slideSteps: a sliding key is extended once this fraction of its TTL has passed.
 	slideSteps = 10
 )
@@ -73,16 +78,20 @@ func (c *Cache[K, V]) refill(take func() []K) {
 	if !open || c.AwaitNotices(c.open) != nil {
 		return
 	}
-	keys = slices.DeleteFunc(keys, func(k K) bool {
-		it, held := c.values.Peek(k)
-		return held && c.good(&it.terms)
-	})
 	for chunk := range slices.Chunk(keys, maxLoadBatch) {
+		began := time.Now()
+		chunk = slices.DeleteFunc(chunk, func(k K) bool {
+			it, held := c.values.Peek(k)
+			return held && c.good(&it.terms)
+		})
 		//nolint:staticcheck // a nil context asks for no load
 		if _, led := c.boardAll(nil, chunk); len(led) > 0 {
 			var round trips
 			c.embark(round.to(c.master), led)
 			round.send(c.open)
+		}
+		if !c.sleep(min(restFactor*time.Since(began), maxRest)) {
+			return
 		}
 	}
 }

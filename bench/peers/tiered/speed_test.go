@@ -84,7 +84,7 @@ func coldReads[V any](ctx context.Context, b *testing.B, s site, title string, g
 	}
 }
 
-// BenchmarkWrite overwrites keys in turn.
+// BenchmarkWrite overwrites 10,000 keys in turn, or fewer if the values are large.
 func BenchmarkWrite(b *testing.B) {
 	s := standalone(b)
 	writes(b, s, "64-goroutines", 64, textOptions{}, text(100))
@@ -106,6 +106,18 @@ func writes(b *testing.B, s site, title string, goroutines int, o textOptions, v
 			write := func(i int) error { return client.set(background, keys[i%len(keys)], value) }
 			parallel(b, goroutines, goroutines, write)
 			spread(b, goroutines, write)
+		})
+	}
+}
+
+// BenchmarkInsert writes each key once, so that no two writes share a refill of L1.
+func BenchmarkInsert(b *testing.B) {
+	s, value := standalone(b), text(100)
+	for _, c := range contenders(textOptions{}) {
+		b.Run("64-goroutines/"+c.name, func(b *testing.B) {
+			populate(b, s, 0, value)
+			client := c.open(b, s)
+			each(b, 64, makeKeys(b.N+64), func(k key) error { return client.set(background, k, value) })
 		})
 	}
 }
