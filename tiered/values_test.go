@@ -92,7 +92,7 @@ func TestNoCallerCanChangeWhatAnotherReads(t *testing.T) {
 	written := fresh()
 	require.NoError(t, c.Set(ctx, "k", written))
 	spoil(written)
-	for range 2 { // from Redis, then from L1
+	for range 3 { // from Redis, then from L1, then after a hit was spoiled
 		got, err := local.Get(ctx, "k")
 		require.NoError(t, err)
 		require.Equal(t, fresh(), got)
