@@ -20,7 +20,7 @@ const Forever time.Duration = math.MaxInt64
 
 const (
 	defaultFlushInterval = time.Second
-	defaultBacklogBytes  = 128 << 20
+	defaultBacklogBytes  = 256 << 20 // a million keys, added faster than Redis takes them
 )
 
 // UniquesOptions configures [Uniques]. Name, Redis and TTL are required.
@@ -34,7 +34,7 @@ type UniquesOptions struct {
 	// FlushInterval is the time between background flushes. The default is 1 s.
 	FlushInterval time.Duration
 	// MaxBytes bounds the memory of items that Redis does not have yet. The
-	// default is 128 MiB. A key takes about 200 bytes and 4 to 9 for each item,
+	// default is 256 MiB. A key takes about 200 bytes and 4 to 9 for each item,
 	// and never more than about 16 KB.
 	MaxBytes int64
 	// MaxElements and MaxCommands bound a command and a pipeline. The defaults

@@ -249,7 +249,7 @@ func TestManyLiveKeysTakeBoundedMemoryAndGiveItBack(t *testing.T) {
 			var outage failingHook
 			rdb := server.Client()
 			rdb.AddHook(&outage)
-			u := newUniques(t, rdb, func(o *UniquesOptions) { o.MaxBytes = int64(n / 100_000 * defaultBacklogBytes) })
+			u := newUniques(t, rdb, func(o *UniquesOptions) { o.MaxBytes = max(defaultBacklogBytes, 500*int64(n)) })
 			require.NoError(t, u.learnDialect(ctx))
 			before := heapInUse()
 
@@ -273,4 +273,18 @@ func TestManyLiveKeysTakeBoundedMemoryAndGiveItBack(t *testing.T) {
 			require.Less(t, heapInUse()-before, int64(2<<20))
 		})
 	}
+}
+
+func TestABurstOfKeysFitsTheDefaults(t *testing.T) {
+	n := 10_000
+	if *big {
+		n = 1_000_000
+	}
+	rdb := redistest.Start(t).Client()
+	u := must(NewUniques(UniquesOptions{Name: "uv", Redis: rdb, TTL: time.Hour}))
+	for key := range n {
+		u.Add(item(key), "a")
+	}
+	require.NoError(t, u.Close())
+	require.EqualValues(t, n, rdb.DBSize(ctx).Val())
 }

@@ -3,7 +3,6 @@ package sketch_test
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -184,7 +183,13 @@ func BenchmarkTopK(b *testing.B) {
 		if load.name == "skewed" {
 			timed(b, "top/hotset", func() { top.Top() })
 			timed(b, "top/map", func() {
-				slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Compare(counts[b], counts[a]) })
+				best := make([]sketch.Item[string], 0, k+1)
+				for key, count := range counts {
+					if len(best) < k || count > best[k-1].Count {
+						at, _ := slices.BinarySearchFunc(best, count, func(item sketch.Item[string], n uint64) int { return cmp.Compare(n, item.Count) })
+						best = slices.Insert(best, at, sketch.Item[string]{Key: key, Count: count})[:min(k, len(best)+1)]
+					}
+				}
 			})
 		}
 	}

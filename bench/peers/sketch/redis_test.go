@@ -10,12 +10,13 @@ import (
 	"github.com/bits-and-blooms/bloom/v3"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/hotset-cache/hotset/internal/redistest"
 	"github.com/hotset-cache/hotset/sketch"
 )
 
 const batch = 200
 
-func uniques(b *testing.B, rdb *redis.Client) *sketch.Uniques {
+func uniques(b *testing.B, rdb redis.UniversalClient) *sketch.Uniques {
 	uv := must(sketch.NewUniques(sketch.UniquesOptions{Name: "uv", Redis: rdb, TTL: time.Hour}))
 	b.Cleanup(func() { check(b, uv.Close()) })
 	return uv
@@ -38,10 +39,15 @@ func (p pfadder) add(key string, items corpus, from, to int) {
 	p.pipe.Expire(ctx, key, time.Hour)
 }
 
+func BenchmarkUniquesAdd(b *testing.B) { benchmarkAdd(b, redistest.Deploy(b, redistest.Standalone)) }
+func BenchmarkUniquesAddCluster(b *testing.B) {
+	benchmarkAdd(b, redistest.Deploy(b, redistest.Cluster))
+}
+
 // Each round brings all its items to Redis. "old" keys hold as many items already.
-func BenchmarkUniquesAdd(b *testing.B) {
+func benchmarkAdd(b *testing.B, d *redistest.Deployment) {
 	const most = 1_000_000
-	rdb, items := start(b), newCorpus(2*most, 16)
+	rdb, items := d.Client(), newCorpus(2*most, 16)
 	uv, plain := uniques(b, rdb), pfadder{rdb.Pipeline()}
 	for _, c := range []struct {
 		keys, each, goroutines int
@@ -62,7 +68,9 @@ func BenchmarkUniquesAdd(b *testing.B) {
 			b.Run(fmt.Sprintf("%dx%d-%s-%dg/%s", c.keys, c.each, age, c.goroutines, contender), func(b *testing.B) {
 				for range b.N {
 					b.StopTimer()
-					check(b, rdb.FlushAll(ctx).Err())
+					for _, server := range d.Servers {
+						server.Do("flushall")
+					}
 					if c.old {
 						send(most)
 					}
