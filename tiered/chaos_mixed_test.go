@@ -37,7 +37,7 @@ func (f *fleet) mingle(ctx context.Context, r *rand.Rand, in *instance) {
 }
 
 func (f *fleet) visitors(rdb redis.UniversalClient) neighbour {
-	u, err := sketch.NewUniques(sketch.UniquesOptions{Name: "uv", Redis: rdb, TTL: time.Hour, Logger: slog.New(slog.DiscardHandler)})
+	u, err := sketch.NewUniques(sketch.UniquesOptions{Name: "shop:user:uv", Redis: rdb, TTL: time.Hour, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = u.Close() })
 	return func(ctx context.Context, user int) error {

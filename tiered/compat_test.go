@@ -136,14 +136,14 @@ func TestCompatServerWithoutTrackingIsAnErrorThatNamesTheWayOut(t *testing.T) {
 	}, redistest.WithoutTracking...)
 }
 
-// documentedRights returns the rules in docs/servers.md: those for any server, and what Cluster adds.
-func documentedRights(t *testing.T) (anywhere, cluster []string) {
+// documentedRights returns the rules in docs/servers.md: those for a cache, and what Cluster and the other packages add.
+func documentedRights(t *testing.T) (cache, cluster, others []string) {
 	t.Helper()
 	page, err := os.ReadFile("../docs/servers.md")
 	require.NoError(t, err)
-	rules := regexp.MustCompile(`ACL SETUSER shop on >password (.+)(?s:.*?)ACL SETUSER shop (.+)`).FindSubmatch(page)
-	require.NotNil(t, rules)
-	return strings.Fields(string(rules[1])), strings.Fields(string(rules[2]))
+	rules := regexp.MustCompile(`ACL SETUSER shop (?:on >password )?(.+)`).FindAllStringSubmatch(string(page), -1)
+	require.Len(t, rules, 3)
+	return strings.Fields(rules[0][1]), strings.Fields(rules[1][1]), strings.Fields(rules[2][1])
 }
 
 func tourAs(t *testing.T, rdb redis.UniversalClient) error {
@@ -159,10 +159,14 @@ func tourAs(t *testing.T, rdb redis.UniversalClient) error {
 
 func TestCompatDocumentedRightsSufficeAndAMissingOneIsNamed(t *testing.T) {
 	t.Parallel()
-	rights, _ := documentedRights(t)
+	rights, _, others := documentedRights(t)
 	redistest.Each(t, func(t *testing.T, d *redistest.Deployment) {
 		s := d.Servers[0]
 		require.NoError(t, tourAs(t, s.Client(s.AddUser("shop", rights...))))
+		rdb := s.Client(s.AddUser("others", slices.Concat(rights, others)...))
+		for _, use := range (&fleet{t: t}).neighbours(rdb) {
+			require.NoError(t, use(t.Context(), 0))
+		}
 		for i, right := range rights {
 			if right == "+mget" { // without it reads are only slower
 				continue

@@ -103,7 +103,7 @@ func TestRingIsRefusedWithTheReason(t *testing.T) {
 func TestClusterThatLosesAMaster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t, 1)
-	anywhere, extra := documentedRights(t)
+	anywhere, extra, _ := documentedRights(t)
 	rights := slices.Concat(anywhere, extra, []string{">password"})
 	for _, s := range cluster.Servers {
 		s.AddUser("shop", rights...)

@@ -3,6 +3,7 @@ package notice_test
 import (
 	"context"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -130,4 +131,23 @@ func TestNothingFromBeforeOrDuringAGapIsTrusted(t *testing.T) {
 	assert.False(t, e.Trusts(before))
 	assert.False(t, e.Trusts(during))
 	assert.Zero(t, e.TrustedUntil(during))
+}
+
+// A trickle delivers one byte at a time, as a network may.
+type trickle struct{ net.Conn }
+
+func (c trickle) Read(p []byte) (int, error) { return c.Conn.Read(p[:min(len(p), 1)]) }
+
+func TestNoticeThatArrivesInPiecesIsHeard(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	rdb := s.Client(func(o *redis.Options) {
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+			return trickle{conn}, err
+		}
+	})
+	e := listen(t, rdb, func(o *notice.Options) { o.MaxLag = time.Hour })
+	e.hears(rdb, "p:k")
+	assert.Zero(t, e.Stats().Resets)
 }
