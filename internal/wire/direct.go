@@ -113,15 +113,20 @@ func (c *Client) Scan(ctx context.Context, prefix string, perSecond int, fn func
 	pace := rate.NewLimiter(rate.Limit(perSecond), count)
 	pattern := globEscaper.Replace(prefix) + "*"
 	for _, m := range masters {
+		// fn stays a page behind: Kvrocks skips a key if the one at its cursor has been deleted.
+		var behind []string
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			if err := Wait(ctx, pace, count); err != nil {
 				return err
 			}
-			var keys []string
-			if keys, cursor, err = m.scan(ctx, cursor, pattern, count); err != nil {
+			ready := behind
+			if behind, cursor, err = m.scan(ctx, cursor, pattern, count); err != nil {
 				return err
 			}
-			for chunk := range slices.Chunk(keys, c.opts.MaxElements) { // COUNT is only a hint
+			if cursor == 0 {
+				ready = append(ready, behind...)
+			}
+			for chunk := range slices.Chunk(ready, c.opts.MaxElements) { // COUNT is only a hint
 				if err := fn(chunk); err != nil {
 					return err
 				}

@@ -12,3 +12,6 @@ func (c *Client) Queued() int {
 	defer c.main.mu.Unlock()
 	return c.main.queued()
 }
+
+// IgnoreSilence keeps time alone from opening the breaker of a Client that has sent nothing yet.
+func (c *Client) IgnoreSilence() { c.main.watching = true }

@@ -145,6 +145,7 @@ func (h hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 // jam fills every sender of c with a pipeline that waits for release.
 func jam(t *testing.T, rdb *redis.Client, c *wire.Client) (release func()) {
 	t.Helper()
+	c.IgnoreSilence()
 	gate, stuck := make(chan struct{}), make(chan struct{})
 	rdb.AddHook(hook(func(cmds []redis.Cmder, next func() error) error {
 		if cmds[0].Name() == "echo" {
@@ -319,10 +320,11 @@ func TestCompatScanFindsAPlainPrefixOnEveryMaster(t *testing.T) {
 			got := map[string]bool{}
 			require.NoError(t, c.Scan(bg, prefix, 0, func(keys []string) error {
 				assert.LessOrEqual(t, len(keys), 200)
+				var unlinks []redis.Cmder // as most callers do, and some servers' cursors mind
 				for _, key := range keys {
-					got[key] = true
+					got[key], unlinks = true, append(unlinks, redis.NewIntCmd(bg, "unlink", key))
 				}
-				return nil
+				return c.Write(bg, unlinks...)
 			}))
 			assert.True(t, maps.Equal(want, got), "%q: %d keys", prefix, len(got))
 		}
