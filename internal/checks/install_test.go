@@ -3,6 +3,7 @@
 package checks
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"os"
 	"os/exec"
@@ -118,10 +119,11 @@ func tryAsNewUser(t *testing.T, env []string, obtain func(user shell)) {
 	user.write("local/main.go", engineOnly)
 	user.run("go", "install", "./local")
 	assert.Equal(t, "1 true", user.run(filepath.Join(bin, "local")))
-	for line := range strings.Lines(user.run("go", "version", "-m", filepath.Join(bin, "local"))) {
-		if words := strings.Fields(line); words[0] == "dep" {
-			assert.Contains(t, []string{module, "github.com/cespare/xxhash/v2"}, words[1], "linked by a program that imports only engine")
-		}
+	built, err := buildinfo.ReadFile(filepath.Join(bin, "local"))
+	require.NoError(t, err)
+	require.NotEmpty(t, built.Deps)
+	for _, dep := range built.Deps {
+		assert.Contains(t, []string{module, "github.com/cespare/xxhash/v2"}, dep.Path, "linked by a program that imports only engine")
 	}
 }
 
