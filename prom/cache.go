@@ -49,7 +49,7 @@ func Cache(cache Source) prometheus.Collector {
 
 	c.one("big_values_total", "Reads and writes of big values and collections.",
 		func(s stats) float64 { return float64(s.BigValues) })
-	c.one("biggest_value_bytes", "Size of the largest big value.",
+	c.one("biggest_size", "Bytes of the largest big value, or members of the largest big collection.",
 		func(s stats) float64 { return float64(s.BiggestSize) })
 	c.by("hot_reads", "rank", "Recent reads of the hottest keys, estimated, and halved every minute.", func(s stats) series {
 		reads := series{}
@@ -73,7 +73,7 @@ func Keys(cache Source) prometheus.Collector {
 		}
 		return reads
 	})
-	c.by("key_bytes", "key", "Size of the largest big value.", func(s tiered.Stats) series {
+	c.by("key_size", "key", "Bytes of the largest big value, or members of the largest big collection.", func(s tiered.Stats) series {
 		if s.BiggestKey == "" {
 			return nil
 		}

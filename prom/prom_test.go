@@ -81,7 +81,7 @@ func TestCachesShareARegistryAndFollowRedis(t *testing.T) {
 		`hotset_cache_reads_total{cache="user",result="l1"} 4999`,
 		`hotset_cache_reads_total{cache="user",result="l2"} 1`,
 		`hotset_cache_reads_total{cache="item",result="miss"} 1`,
-		`hotset_cache_biggest_value_bytes{cache="user"} 20000`,
+		`hotset_cache_biggest_size{cache="user"} 20000`,
 		`hotset_cache_link{cache="user",state="up"} 1`,
 		`hotset_cache_link{cache="item",state="none"} 1`,
 		`hotset_redis_breaker_open{redis="main"} 0`)
