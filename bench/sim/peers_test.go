@@ -1,3 +1,5 @@
+//go:build !race
+
 package sim_test
 
 import (
@@ -16,7 +18,7 @@ import (
 )
 
 // peers.tsv gives hit ratios from independent models, to two decimals.
-func TestReferencesMatchIndependentModels(t *testing.T) {
+func TestReferencesMatchIndependentModelsOnRealTraces(t *testing.T) {
 	dir := os.Getenv("HOTSET_TRACES")
 	if dir == "" {
 		t.Skip("HOTSET_TRACES names no folder of traces")
@@ -39,7 +41,8 @@ func TestReferencesMatchIndependentModels(t *testing.T) {
 	for name, ratios := range expected {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tr := loadFile(t, filepath.Join(dir, name+".txt.zst"))
+			tr, err := trace.LoadFile(filepath.Join(dir, name+".txt.zst"), trace.Options{})
+			require.NoError(t, err)
 			report, err := sim.Run(t.Context(), tr, sim.Options{Policies: policies(t, "lru,opt,arc,s3fifo"), Sizes: sizes[name]})
 			require.NoError(t, err)
 			require.Len(t, report.Results, 12)
@@ -50,18 +53,4 @@ func TestReferencesMatchIndependentModels(t *testing.T) {
 			}
 		})
 	}
-}
-
-func loadFile(tb testing.TB, path string) *trace.Trace {
-	tb.Helper()
-	tr, err := trace.LoadFile(path, trace.Options{})
-	require.NoError(tb, err)
-	return tr
-}
-
-func policies(tb testing.TB, specs string) []sim.Policy {
-	tb.Helper()
-	all, err := sim.Sweep{Policies: strings.Split(specs, ",")}.Expand()
-	require.NoError(tb, err)
-	return all
 }

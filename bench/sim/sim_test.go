@@ -36,6 +36,13 @@ func generated(tb testing.TB, w trace.Workload) *trace.Trace {
 	return tr
 }
 
+func policies(tb testing.TB, specs string) []sim.Policy {
+	tb.Helper()
+	all, err := sim.Sweep{Policies: strings.Split(specs, ",")}.Expand()
+	require.NoError(tb, err)
+	return all
+}
+
 func hits(tb testing.TB, tr *trace.Trace, specs string, size sim.Size, c sim.Conditions) (all []int64) {
 	tb.Helper()
 	report, err := sim.Run(context.Background(), tr, sim.Options{Policies: policies(tb, specs), Sizes: []sim.Size{size}, Conditions: c})
