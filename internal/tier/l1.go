@@ -88,7 +88,7 @@ func entryCost[K, E any](prefix int) func(K) int64 {
 
 // Get returns k's value from L1, Redis or the origin, or errs.ErrNotFound.
 func (c *Cache[K, V]) Get(ctx context.Context, k K) (V, error) {
-	// Counted as a hit in advance, the addition overlaps the look-up: 5% of a hit instead of 18%.
+	// Counted as a hit in advance, the addition overlaps the look-up and costs less than half as much.
 	n := c.counts.presumed.Add(1)
 	it, held := c.values.Get(k)
 	if held && c.clock.Before(it.vouched(c.link, it.due)) {
