@@ -19,7 +19,7 @@ tested = $(sort $(dir $(filter-out $(addprefix ./,$(addsuffix /%,$(NESTED))),$(s
 
 export PATH := $(PATH):$(TOOLS)
 
-.PHONY: test test-compat test-nested test-traces test-386 test-install chaos mutants lint cross tools
+.PHONY: test test-compat test-nested test-traces test-386 test-install chaos mutants vet lint cross tools
 .NOTPARALLEL:
 
 test:
@@ -55,7 +55,10 @@ mutants:
 	@scripts/need redis-server
 	go test -count=1 -tags mutants -run TestChaosCatches -v ./tiered
 
-# This includes go vet's checks, which is why the tests turn theirs off.
+# This has more checks than go test's own, which is why the tests turn theirs off.
+vet:
+	$(call each,. $(NESTED),go vet ./...)
+
 lint:
 	@scripts/need $(GOLANGCI)
 	$(call each,. $(NESTED),$(GOLANGCI) run)

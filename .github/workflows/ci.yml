@@ -18,7 +18,7 @@ jobs:
       matrix:
         targets:
           - test test-compat test-nested
-          - lint test-install
+          - vet lint test-install
           - cross test-386
     steps:
       - uses: actions/checkout@v4

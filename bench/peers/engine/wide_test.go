@@ -95,7 +95,9 @@ func BenchmarkWideOptions(b *testing.B) {
 		func(o *otter.Options[string, uint64]) { o.OnDeletion = func(otter.DeletionEvent[string, uint64]) {} })
 	compare("stats", hotsetOf{Stats: true}, func(o *otter.Options[string, uint64]) { o.StatsRecorder = stats.NewCounter() })
 	compare("sliding", hotsetOf{Sliding: true},
-		func(o *otter.Options[string, uint64]) { o.ExpiryCalculator = otter.ExpiryAccessing[string, uint64](time.Hour) })
+		func(o *otter.Options[string, uint64]) {
+			o.ExpiryCalculator = otter.ExpiryAccessing[string, uint64](time.Hour)
+		})
 	for _, name := range engine.PolicyNames() {
 		p, err := engine.PolicyByName(name)
 		if err != nil {
