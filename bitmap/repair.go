@@ -76,12 +76,13 @@ func (v *view) mend(ctx context.Context) (lost []string, err error) {
 	}
 	// The users of a lost bucket have left bits that are nobody's. They would be
 	// counted twice once those users came back under new ordinals.
-	orphans := roaring.New()
-	orphans.AddRange(0, uint64(h.users))
+	owned := make([]uint64, h.users/64+1)
 	var buckets []any
 	err = v.walk(ctx, func(entries []entry) {
 		for _, e := range entries {
-			orphans.Remove(e.ordinal)
+			if int(e.ordinal) < h.users {
+				owned[e.ordinal/64] |= 1 << (e.ordinal % 64)
+			}
 		}
 	}, func(key, seen string) {
 		buckets, lost = append(buckets, key, seen), append(lost, key)
@@ -89,6 +90,7 @@ func (v *view) mend(ctx context.Context) (lost []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	orphans := roaring.Flip(roaring.FromDense(owned, true), 0, uint64(h.users))
 	for s := range h.states {
 		pages, err := v.mendSeries(ctx, s, orphans)
 		if lost = append(lost, pages...); err != nil {
