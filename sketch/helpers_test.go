@@ -94,6 +94,13 @@ func flushEventually(t *testing.T, u *Uniques) {
 	require.Eventually(t, func() bool { return u.flush(ctx) == nil }, patience, poll)
 }
 
+// heapBetweenFlushes leaves out the commands that a background flush has in flight.
+func heapBetweenFlushes(t *testing.T, u *Uniques) int64 {
+	require.NoError(t, u.flushing.take(ctx))
+	defer u.flushing.release()
+	return heapInUse()
+}
+
 // keysIn lists what all of a deployment's servers hold.
 func keysIn(d *redistest.Deployment) (keys []string) {
 	if d.Mini != nil {

@@ -137,7 +137,7 @@ func TestDropsAreBoundedAndReportedOnce(t *testing.T) {
 			require.Error(t, u.flush(ctx))
 			require.LessOrEqual(t, u.backlog.bytes.Load(), int64(maxBytes))
 		}
-		require.Less(t, heapInUse()-before, int64(maxBytes*5/4))
+		require.Less(t, heapBetweenFlushes(t, u)-before, int64(maxBytes*5/4))
 
 		outage.on.Store(false)
 		flushEventually(t, u)

@@ -260,7 +260,7 @@ func TestManyLiveKeysTakeBoundedMemoryAndGiveItBack(t *testing.T) {
 				}
 				require.ErrorIs(t, u.Flush(ctx), ErrUnavailable)
 			}
-			held := heapInUse() - before
+			held := heapBetweenFlushes(t, u) - before
 			t.Logf("%d bytes a key", held/int64(n))
 			require.Less(t, held, int64(220*n))
 			require.Less(t, held, u.backlog.bytes.Load(), "MaxBytes bounds real memory")
