@@ -208,7 +208,7 @@ func TestDevStartsItsServersAndLeavesNone(t *testing.T) {
 		{"GET /users/1/features?" + strings.Repeat("item=a&", maxItems+1)},
 		{"POST /stock/item7/take?n=-1"},
 		{"PUT /stock/item7"},
-		{"PUT /users/1", `{"nmae": "Ada"}`},
+		{"PUT /users/1", `{"nickname": "Ada"}`},
 		{"PUT /users/1", `{"name": "\u0000"}`},
 		{"PUT /users/1", `{"name": "` + strings.Repeat("a", 5000) + `"}`},
 	} {
