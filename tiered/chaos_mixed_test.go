@@ -13,18 +13,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotset-cache/hotset/bitmap"
+	"github.com/hotset-cache/hotset/feature"
 	"github.com/hotset-cache/hotset/sketch"
 	"github.com/hotset-cache/hotset/tiered"
 )
 
 const chaosUsers = 100
 
+var unlogged = slog.New(slog.DiscardHandler)
+
 // A neighbour is one use of another package on an instance's client. Redis loses
 // everything now and then, so it checks only what must hold even so.
 type neighbour func(ctx context.Context, user int) error
 
 func (f *fleet) neighbours(rdb redis.UniversalClient) []neighbour {
-	return []neighbour{f.visitors(rdb), f.filter(rdb), f.signIns(rdb)}
+	return []neighbour{f.visitors(rdb), f.filter(rdb), f.signIns(rdb), f.counters(rdb), f.profiles(rdb), f.ranking(rdb)}
 }
 
 func (f *fleet) mingle(ctx context.Context, r *rand.Rand, in *instance) {
@@ -37,7 +40,7 @@ func (f *fleet) mingle(ctx context.Context, r *rand.Rand, in *instance) {
 }
 
 func (f *fleet) visitors(rdb redis.UniversalClient) neighbour {
-	u, err := sketch.NewUniques(sketch.UniquesOptions{Name: "shop:user:uv", Redis: rdb, TTL: time.Hour, Logger: slog.New(slog.DiscardHandler)})
+	u, err := sketch.NewUniques(sketch.UniquesOptions{Name: "shop:user:uv", Redis: rdb, TTL: time.Hour, Logger: unlogged})
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { _ = u.Close() })
 	return func(ctx context.Context, user int) error {
@@ -89,6 +92,62 @@ func (f *fleet) signIns(rdb redis.UniversalClient) neighbour {
 			_, err = cal.Repair(ctx)
 		}
 		return unless(bitmap.ErrLost, err)
+	}
+}
+
+func (f *fleet) counters(rdb redis.UniversalClient) neighbour {
+	c, err := feature.NewCounters[uint64](f.t.Context(), feature.Options{
+		Name: "shop:user:count", Redis: rdb, TTL: 2 * time.Second, MaxLag: chaosLag, Logger: unlogged,
+	})
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { _ = c.Close() })
+	return func(ctx context.Context, _ int) error {
+		n, err := c.Add(ctx, rand.Uint64(), 1)
+		if n > 1 {
+			return fmt.Errorf("one Add was applied %d times", n)
+		}
+		return err
+	}
+}
+
+func (f *fleet) profiles(rdb redis.UniversalClient) neighbour {
+	p, err := feature.NewProfiles(f.t.Context(), feature.ProfileOptions[int, map[string]int]{
+		Name: "shop:user:profile", Redis: rdb, TTL: time.Hour, MaxLag: chaosLag, Lease: chaosLag, Logger: unlogged,
+		Load: func(context.Context, int) (map[string]int, error) { return map[string]int{"a": -1, "b": -1}, nil },
+	})
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { _ = p.Close() })
+	return func(ctx context.Context, user int) error {
+		got, err := p.Get(ctx, user%chaosKeys)
+		if err != nil {
+			return err
+		}
+		if len(got) != 2 || got["a"] != got["b"] {
+			return fmt.Errorf("read a torn profile: %v", got)
+		}
+		if user%3 == 1 {
+			return p.Delete(ctx, user%chaosKeys)
+		}
+		return p.Set(ctx, user%chaosKeys, map[string]int{"a": user, "b": user})
+	}
+}
+
+func (f *fleet) ranking(rdb redis.UniversalClient) neighbour {
+	const keep = 10
+	r, err := feature.NewRankings[string, int](f.t.Context(), feature.RankingOptions{
+		Name: "shop:user:rank", Redis: rdb, TTL: time.Hour, MaxLag: chaosLag, Keep: keep, Logger: unlogged,
+	})
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { _ = r.Close() })
+	return func(ctx context.Context, user int) error {
+		if err := r.Add(ctx, "all", user, rand.Float64()); err != nil {
+			return err
+		}
+		top, err := r.Top(ctx, "all", chaosUsers)
+		if len(top) > keep {
+			return fmt.Errorf("a ranking that keeps %d has %d", keep, len(top))
+		}
+		return err
 	}
 }
 

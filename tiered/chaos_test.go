@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,6 +93,7 @@ func TestChaosOnCluster(t *testing.T) {
 	f := newFleet(t, cluster.Client(), cluster.Servers[0], func(p *redistest.Proxy) redis.UniversalClient {
 		return cluster.Client(func(o *redis.ClusterOptions) { o.Dialer, o.ReadTimeout = p.Dial, 2*chaosLag })
 	})
+	var elected [3]time.Time // by shard
 	f.endure(append(linkFaults()[:3],
 		fault{"slots moved", func(*redistest.Proxy) func() {
 			for range chaosKeys {
@@ -100,7 +103,11 @@ func TestChaosOnCluster(t *testing.T) {
 		}},
 		fault{"slot half moved", func(*redistest.Proxy) func() { return cluster.BeginMove(cluster.Slot(f.anyRedisKey())) }},
 		fault{"failover", func(*redistest.Proxy) func() {
-			cluster.Failover(cluster.Master(f.anyRedisKey()))
+			// Redis holds no second election in a shard for four node timeouts, which is a minute.
+			if i := slices.IndexFunc(elected[:], func(at time.Time) bool { return time.Since(at) > 70*time.Second }); i >= 0 {
+				cluster.Failover(cluster.Masters()[i])
+				elected[i] = time.Now()
+			}
 			return nothing
 		}},
 		fault{"master crashed", func(*redistest.Proxy) func() {
@@ -124,6 +131,9 @@ func replicated(s *redistest.Server) string {
 	return fmt.Sprint(regexp.MustCompile(`master_repl(id|_offset):\w+`).FindAllString(s.Do("INFO", "replication").String(), -1))
 }
 
+// enduring counts the tests that need more rounds. They share a process, so one that left early would hide another's growth.
+var enduring atomic.Int32
+
 // endure runs the load through rounds of faults, each fault once a round.
 func (f *fleet) endure(faults []fault) {
 	t := f.t
@@ -132,12 +142,11 @@ func (f *fleet) endure(faults []fault) {
 	stop := f.start()
 	defer stop()
 
-	rounds := 1
-	if span > 0 {
-		rounds = flatRounds
-	}
+	enduring.Add(1)
+	enough := sync.OnceFunc(func() { enduring.Add(-1) })
+	defer enough()
 	var usage []footprint
-	for start := time.Now(); len(usage) < rounds || time.Since(start) < span; {
+	for start := time.Now(); len(usage) == 0 || span > 0 && enduring.Load() > 0; {
 		f.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 		for _, fault := range faults {
 			f.settle()
@@ -149,6 +158,9 @@ func (f *fleet) endure(faults []fault) {
 		f.settle()
 		usage = append(usage, f.footprint())
 		t.Logf("%5.0f s: %+v", time.Since(start).Seconds(), usage[len(usage)-1])
+		if len(usage) >= flatRounds && time.Since(start) >= span {
+			enough()
+		}
 	}
 	stop()
 	require.NoError(t, f.verdict(), "seed %d", f.seed)

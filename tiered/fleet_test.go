@@ -138,7 +138,8 @@ func (f *fleet) read(ctx context.Context, r *rand.Rand, in *instance) {
 	}
 	h := histories[k]
 	began := h.beginRead(in.id, noticed)
-	value, err := "", error(nil)
+	var value string
+	var err error
 	if r.IntN(4) > 0 {
 		value, err = c.Get(ctx, k)
 	} else {
