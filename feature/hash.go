@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -24,21 +25,23 @@ type hash[V any] struct {
 	*schema
 	loads     bool
 	cluster   bool
-	flat      bool  // values need no Remake
-	hmget     []any // with no key; with a loader, the marker comes last
+	flat      bool      // values need no Remake
+	names     []any     // of a struct's fields; with a loader, the marker comes last
+	scratch   sync.Pool // of *V: reflection needs an address, which would cost an allocation
 	fieldTTLs fieldTTLs
 }
 
 var errTooLargeToRead = fmt.Errorf("%w to read whole (use GetFields)", ErrTooLarge)
 
 func newHash[V any](s *schema, loads, flat bool) *hash[V] {
-	h := &hash[V]{schema: s, loads: loads, flat: flat, hmget: []any{"hmget", nil}}
+	h := &hash[V]{schema: s, loads: loads, flat: flat}
+	h.scratch.New = func() any { return new(V) }
 	for i := range s.fields {
-		h.hmget = append(h.hmget, s.fields[i].arg)
+		h.names = append(h.names, s.fields[i].arg)
 	}
-	h.fieldTTLs.names = slices.Clone(h.hmget[2:])
+	h.fieldTTLs.names = slices.Clip(h.names)
 	if loads {
-		h.hmget = append(h.hmget, markerField)
+		h.names = append(h.names, markerField)
 	}
 	return h
 }
@@ -68,11 +71,10 @@ func (h *hash[V]) Ask(call *wire.Call, key string) {
 		call.Cmds = append(call.Cmds, listCmd(mapRead, key, bigCollection, h.fieldTTLs.possible()))
 		return
 	}
-	hmget := slices.Clone(h.hmget)
-	hmget[1] = key
-	call.Cmds = append(slices.Grow(call.Cmds, 3), newHMGET(hmget, h.cluster), redis.NewIntCmd(background, "pttl", hmget[1]))
+	var boxed any = key
+	call.Cmds = askTexts(slices.Grow(call.Cmds, 3), boxed, h.names, h.cluster)
 	if h.fieldTTLs.possible() {
-		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(hmget[1]))
+		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(boxed))
 	}
 }
 
@@ -83,12 +85,9 @@ func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
 	if err := firstError(cmds[:2]); err != nil {
 		return failed[V](err)
 	}
-	fields, rest, ok := textsIn(cmds[0]).split(len(h.fields))
-	if !ok {
-		return failed[V](errNoTexts)
-	}
-	mark, _, _ := rest.cut()
-	r, ttl := h.decodeStruct(fields, mark), lifeOf(cmds[1].(*redis.IntCmd).Val())
+	all, pttl := takeTexts(cmds)
+	r, fields, mark := h.decodeStruct(all)
+	ttl := lifeOf(pttl)
 	if r.State != tier.Found {
 		return h.marked(r, mark, fields, ttl)
 	}
@@ -102,28 +101,39 @@ func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
 	return r
 }
 
-// decodeStruct interprets the texts of all of a struct's fields.
-func (h *hash[V]) decodeStruct(fields texts, mark string) tier.Reply[V] {
-	size := 0
-	for i, rest := 0, fields; i < len(h.fields); i++ {
+// decodeStruct interprets the texts of a struct's fields and of the marker, if that follows them.
+func (h *hash[V]) decodeStruct(all texts) (r tier.Reply[V], fields texts, mark string) {
+	size, lacking, rest := 0, false, all
+	for i := range h.fields {
 		text, present, after := rest.cut()
+		if len(after) == len(rest) {
+			return failed[V](errNoTexts), "", ""
+		}
 		if rest = after; present {
 			size += len(h.fields[i].name) + len(text)
 		} else if h.loads && !h.fields[i].optional() {
-			return tier.Reply[V]{State: tier.Missing}
+			lacking = true
 		}
 	}
-	if size == 0 && mark != emptyMarker {
-		return tier.Reply[V]{State: tier.Missing}
+	fields = all[:len(all)-len(rest)]
+	if mark, _, _ = rest.cut(); lacking || size == 0 && mark != emptyMarker {
+		return tier.Reply[V]{State: tier.Missing}, fields, mark
 	}
+	return h.parseStruct(fields, size), fields, mark
+}
+
+func (h *hash[V]) parseStruct(fields texts, size int) tier.Reply[V] {
 	return h.reply(size, func() (v V, err error) {
-		profile := reflect.ValueOf(&v).Elem()
+		scratch := h.scratch.Get().(*V)
+		profile := reflect.ValueOf(scratch).Elem()
 		for i, rest := 0, fields; i < len(h.fields) && err == nil; i++ {
 			text, present, after := rest.cut()
 			if rest = after; present {
 				err = h.put(profile, &h.fields[i], h.fields[i].name, text)
 			}
 		}
+		v, *scratch = *scratch, v
+		h.scratch.Put(scratch)
 		return v, err
 	})
 }
@@ -215,7 +225,7 @@ func (h *hash[V]) Prepare(v V) (tier.Reply[V], tier.Fill, error) {
 				values[i], rest = rest[1], rest[2:]
 			}
 		}
-		r = h.decodeStruct(textsOf(values), emptyMarker)
+		r = h.parseStruct(textsOf(values), e.size)
 	}
 	return r, func(key, token string, ttl time.Duration) *redis.Cmd {
 		return h.write(hashFill, key, &e, true, tier.Millis(ttl), token, h.known)

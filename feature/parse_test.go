@@ -74,13 +74,12 @@ func FuzzField(f *testing.F) {
 
 func FuzzTexts(f *testing.F) {
 	for _, seed := range []string{"$2\r\n36\r\n_\r\n$-1\r\n$0\r\n\r\n", "$99999999999999999999\r\n", "$5\r\nab", ":1\r\n"} {
-		f.Add(seed, 4)
+		f.Add(seed)
 	}
-	f.Fuzz(func(t *testing.T, data string, n int) {
-		if first, rest, ok := texts(data).split(n); ok {
-			require.Equal(t, texts(data), first+rest)
-			digest(first)
-		}
+	f.Fuzz(func(t *testing.T, data string) {
+		field, _, after := texts(data).cut()
+		require.True(t, strings.HasSuffix(data, string(after)))
+		require.Contains(t, data[:len(data)-len(after)], field)
 		text, present, rest := textsOf([]any{data, nil}).cut()
 		require.Equal(t, []any{data, true, texts(noText)}, []any{text, present, rest})
 	})

@@ -3,8 +3,10 @@ package feature
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -36,18 +38,6 @@ func (t texts) cut() (text string, present bool, rest texts) {
 	return string(t[at : at+size]), true, t[at+size+2:]
 }
 
-// split returns the first n fields and the rest, and reports whether there are as many.
-func (t texts) split(n int) (first, rest texts, ok bool) {
-	for rest = t; n > 0; n-- {
-		_, _, after := rest.cut()
-		if len(after) == len(rest) {
-			return "", "", false
-		}
-		rest = after
-	}
-	return t[:len(t)-len(rest)], rest, true
-}
-
 // textsOf encodes values, of which each is a string or nil.
 func textsOf(values []any) texts {
 	b := make([]byte, 0, 16*len(values))
@@ -64,13 +54,23 @@ func textsOf(values []any) texts {
 
 // A rawHMGET leaves its reply undecoded, unless that is an error. It is no use
 // on Cluster, where go-redis must see a redirect as it reads it.
-type rawHMGET struct{ redis.RawCmd }
+type rawHMGET struct {
+	redis.RawCmd
+	pttl redis.IntCmd // travels with it
+	args []any        // of both
+}
 
-func newHMGET(args []any, cluster bool) redis.Cmder {
+var rawHMGETs = sync.Pool{New: func() any { return new(rawHMGET) }}
+
+// askTexts appends the HMGET of names, and the PTTL of key.
+func askTexts(cmds []redis.Cmder, key any, names []any, cluster bool) []redis.Cmder {
 	if cluster {
-		return redis.NewSliceCmd(background, args...)
+		return append(cmds, redis.NewSliceCmd(background, slices.Concat([]any{"hmget", key}, names)...), redis.NewIntCmd(background, "pttl", key))
 	}
-	return &rawHMGET{*redis.NewRawCmd(background, args...)}
+	c := rawHMGETs.Get().(*rawHMGET)
+	c.args = append(append(c.args[:0], "pttl", key, "hmget", key), names...)
+	c.pttl, c.RawCmd = *redis.NewIntCmd(background, c.args[:2:2]...), *redis.NewRawCmd(background, c.args[2:]...)
+	return append(cmds, c, &c.pttl)
 }
 
 // SetErr is what go-redis calls once it has read the reply.
@@ -88,11 +88,14 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 func (refusal) RedisError()     {}
 
-// textsIn returns the reply to a command from newHMGET.
-func textsIn(cmd redis.Cmder) texts {
-	if raw, ok := cmd.(*rawHMGET); ok {
-		_, fields, _ := bytes.Cut(raw.Val(), []byte("\n"))
-		return texts(fields)
+// takeTexts returns the replies to the commands of askTexts, which must not be used again.
+func takeTexts(cmds []redis.Cmder) (all texts, pttl int64) {
+	pttl = cmds[1].(*redis.IntCmd).Val()
+	raw, ok := cmds[0].(*rawHMGET)
+	if !ok {
+		return textsOf(cmds[0].(*redis.SliceCmd).Val()), pttl
 	}
-	return textsOf(cmd.(*redis.SliceCmd).Val())
+	_, fields, _ := bytes.Cut(raw.Val(), []byte("\n"))
+	rawHMGETs.Put(raw)
+	return texts(fields), pttl
 }
