@@ -93,6 +93,13 @@ func TestChaosOnCluster(t *testing.T) {
 	f := newFleet(t, cluster.Client(), cluster.Servers[0], func(p *redistest.Proxy) redis.UniversalClient {
 		return cluster.Client(func(o *redis.ClusterOptions) { o.Dialer, o.ReadTimeout = p.Dial, 2*chaosLag })
 	})
+	defer func() {
+		for _, s := range cluster.Servers {
+			if t.Failed() {
+				t.Log(s.Client().ClusterNodes(t.Context()))
+			}
+		}
+	}()
 	var elected [3]time.Time // by shard
 	f.endure(append(linkFaults()[:3],
 		fault{"slots moved", func(*redistest.Proxy) func() {
@@ -145,11 +152,23 @@ func (f *fleet) endure(faults []fault) {
 	enduring.Add(1)
 	enough := sync.OnceFunc(func() { enduring.Add(-1) })
 	defer enough()
+	var recent []string
+	defer func() {
+		if t.Failed() {
+			t.Logf("seed %d, the last faults: %q", f.seed, recent)
+			for _, in := range f.instances {
+				loaded := in.loaded.Stats()
+				t.Logf("instance %d: link: %v, breaker open: %v, deletes owed: %d",
+					in.id, in.loaded.AwaitNotices(t.Context()), loaded.Redis.BreakerOpen, loaded.PendingDeletes)
+			}
+		}
+	}()
 	var usage []footprint
 	for start := time.Now(); len(usage) == 0 || span > 0 && enduring.Load() > 0; {
 		f.random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 		for _, fault := range faults {
 			f.settle()
+			recent = append(recent[max(len(recent)-5, 0):], fault.name)
 			mend := fault.inject(f.instances[f.random.IntN(len(f.instances))].proxy)
 			time.Sleep(faultTime)
 			mend()
