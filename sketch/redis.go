@@ -34,4 +34,13 @@ func (t turn) take(ctx context.Context) error {
 	}
 }
 
+func (t turn) tryTake() bool {
+	select {
+	case t <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 func (t turn) release() { <-t }

@@ -67,7 +67,7 @@ func NewSharedBloom[K wire.Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 	}
 	store := &bloomStore{
 		redis: client, key: wire.Reserved + "bloom:{" + o.Name + "}",
-		wanted: s, ttl: millis(o.TTL), building: newTurn(),
+		wanted: s, ttl: millis(o.TTL), building: newTurn(), owed: debt{paying: newTurn()},
 	}
 	store.known.Store(&manifest{})
 	return &SharedBloom[K]{store}, nil
@@ -81,15 +81,24 @@ func hashKey[K wire.Key](key K) uint64 { return xxhash.Sum64String(wire.FormatKe
 func (b *SharedBloom[K]) MayExist(ctx context.Context, key K) (bool, error) {
 	may := true
 	hash := hashKey(key)
+	owed := b.store.owed.mayInclude(hash) // first: what leaves the debt later is in Redis by then
 	err := b.store.retry(func(m *manifest) (err error) {
 		may, err = b.store.has(ctx, m, hash)
 		return err
 	})
-	return may || err != nil, err
+	if err != nil {
+		return true, err
+	}
+	b.store.settleSoon()
+	return may || owed, nil
 }
 
 // Add records keys. Call it after the origin has committed them, so that a Fill
-// beside it cannot miss them, and repeat it after an error.
+// beside it cannot miss them.
+//
+// After an error this instance does not deny the keys, and sends them again after
+// its next call that reaches Redis. Until then other instances may deny them, so
+// repeat Add if that matters or the process is about to end.
 func (b *SharedBloom[K]) Add(ctx context.Context, keys ...K) error {
 	if len(keys) == 0 {
 		return nil
@@ -98,7 +107,7 @@ func (b *SharedBloom[K]) Add(ctx context.Context, keys ...K) error {
 	for i, key := range keys {
 		hashes[i] = hashKey(key)
 	}
-	return b.store.retry(func(m *manifest) (err error) {
+	err := b.store.retry(func(m *manifest) (err error) {
 		if !m.writable() {
 			if m, err = b.store.build(ctx); err != nil {
 				return err
@@ -106,6 +115,12 @@ func (b *SharedBloom[K]) Add(ctx context.Context, keys ...K) error {
 		}
 		return b.store.add(ctx, m, hashes)
 	})
+	if err != nil {
+		b.store.owed.record(hashes)
+		return err
+	}
+	b.store.settleSoon()
+	return nil
 }
 
 // Fill adds every key that exists, and then declares the filter complete. It
@@ -115,6 +130,9 @@ func (b *SharedBloom[K]) Add(ctx context.Context, keys ...K) error {
 // Any instance may Fill at any time: nothing is taken out, and what Redis has
 // lost is made anew. After an error, from scan or [ErrLost], call it again.
 func (b *SharedBloom[K]) Fill(ctx context.Context, scan func(add func(key K)) error) error {
+	if err := b.store.settle(ctx); err != nil {
+		return err
+	}
 	m, err := b.store.repair(ctx)
 	if err != nil {
 		return err
@@ -141,6 +159,9 @@ func (b *SharedBloom[K]) Fill(ctx context.Context, scan func(add func(key K)) er
 // Filled reports whether a Fill has completed and Redis still has all of it. If
 // not, it is time for one.
 func (b *SharedBloom[K]) Filled(ctx context.Context) (bool, error) {
+	if err := b.store.settle(ctx); err != nil {
+		return false, err
+	}
 	whole := false
 	err := b.store.retry(func(*manifest) error {
 		m, err := b.store.load(ctx)
@@ -172,6 +193,7 @@ type bloomStore struct {
 
 	known    atomic.Pointer[manifest] // a guess, never nil
 	building turn
+	owed     debt
 }
 
 // retry runs op until the manifest has held still for it.

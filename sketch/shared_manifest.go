@@ -108,10 +108,15 @@ func (s *bloomStore) run(ctx context.Context, write bool, cmds ...redis.Cmder) e
 	return nil
 }
 
+// confirm returns errChanged unless Redis has m.
+func (s *bloomStore) confirm(ctx context.Context, m *manifest) error {
+	return s.run(ctx, false, confirmScript.Cmd(1, s.key, m.text))
+}
+
 // load returns the manifest as Redis has it now.
 func (s *bloomStore) load(ctx context.Context) (*manifest, error) {
 	m := s.known.Load()
-	err := s.run(ctx, false, confirmScript.Cmd(1, s.key, m.text))
+	err := s.confirm(ctx, m)
 	if errors.Is(err, errChanged) {
 		return s.known.Load(), nil
 	}

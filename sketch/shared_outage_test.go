@@ -142,3 +142,33 @@ func TestNoAddedKeyIsDeniedWhileKeysAreEvictedAndFiltersRebuilt(t *testing.T) {
 	done.Store(true)
 	wg.Wait()
 }
+
+func TestAKeyWhoseAddFailedIsNotDenied(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	nothing := func(func(int)) error { return nil }
+	for name, keys := range map[string][]int{"few": make([]int, 2), "too many to keep": make([]int, 1<<17)} {
+		for i := range keys {
+			keys[i] = i
+		}
+		opts := SharedBloomOptions{Name: name, Redis: server.Client(), Capacity: 1000}
+		a, b := must(NewSharedBloom[int](opts)), must(NewSharedBloom[int](opts))
+		require.NoError(t, a.Fill(ctx, nothing))
+		left, cancel := context.WithCancel(ctx)
+		cancel()
+		require.Error(t, a.Add(left, keys...))
+
+		server.Do("config", "set", "maxmemory", "1") // reads work, and writes fail
+		may, _ := a.MayExist(ctx, 1)
+		require.True(t, may, name)
+		server.Do("config", "set", "maxmemory", "0")
+
+		require.Eventually(t, func() bool {
+			assert.True(t, must(a.MayExist(ctx, 1)), name)
+			return must(b.MayExist(ctx, 0))
+		}, patience, poll, "any later call sends it again")
+		require.Equal(t, name == "few", must(b.Filled(ctx)), name)
+		require.NoError(t, a.Fill(ctx, nothing))
+		require.False(t, must(a.MayExist(ctx, -1)), name)
+	}
+}

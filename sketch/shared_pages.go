@@ -126,7 +126,7 @@ func (s *bloomStore) removeStrays(ctx context.Context, m *manifest) error {
 
 func (s *bloomStore) has(ctx context.Context, m *manifest, hash uint64) (bool, error) {
 	if m.state != complete {
-		return true, s.run(ctx, false, confirmScript.Cmd(1, s.key, m.text))
+		return true, s.confirm(ctx, m)
 	}
 	var probes [maxRounds]probe
 	cmds := make([]redis.Cmder, m.rounds)
