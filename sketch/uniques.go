@@ -128,12 +128,11 @@ func (u *Uniques) Count(ctx context.Context, keys ...string) (uint64, error) {
 	return n, errors.Join(err, u.backlog.takeDropped())
 }
 
-// Close flushes and stops. An error means that items are lost: to wait out an
-// outage, repeat Flush until it succeeds first. The Redis client stays open.
+// Close flushes and stops. After an error other than [ErrDropped], the items that
+// Redis lacks are still held, and another Close tries again. The Redis client
+// stays open.
 func (u *Uniques) Close() error {
-	if u.closed.Swap(true) {
-		return nil
-	}
+	u.closed.Store(true)
 	u.stop()
 	<-u.stopped
 	return errors.Join(u.flush(context.Background()), u.backlog.takeDropped())

@@ -147,7 +147,7 @@ func (u *Uniques) unite(ctx context.Context, sources []any) (uint64, error) {
 	beside, _ := tempKeyBeside(sources[0].(string))
 	temp, left := beside+rand.Text(), len(sources)
 	var n int64
-	for part := range slices.Chunk(sources, max(1, u.redis.MaxElements()-1)) {
+	for part := range slices.Chunk(sources, max(1, min(u.redis.MaxElements(), maxUnpack)-1)) {
 		step := "more"
 		if left -= len(part); left == 0 {
 			step = "last"

@@ -21,7 +21,8 @@ const (
 // A delta is what one key has gained since a flush. Unlike an HLL it knows its
 // exact size and asks before it grows, which the backlog's bound rests on.
 type delta struct {
-	key string
+	key   string
+	place int // in a flush, lowest first; only the flusher uses it
 
 	// The marks are in one of these two.
 	table []mark // a hash table by register index; 0 is a free slot
@@ -38,6 +39,14 @@ func (d *delta) size() int {
 		n += numRegisters
 	}
 	return n
+}
+
+// stepBack puts d behind new deltas and, if it is being tried, behind those that
+// were skipped.
+func (d *delta) stepBack(skipped bool) {
+	if d.place = max(d.place, 1); !skipped {
+		d.place++
+	}
 }
 
 // addMark fails if it needs more bytes than reserve grants.

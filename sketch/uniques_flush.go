@@ -1,6 +1,7 @@
 package sketch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ const (
 	commandsPerSend = 256
 	senders         = 4 // so that Redis works on one part while the next is encoded
 	sendTimeout     = 5 * time.Second
+	maxUnpack       = 1000 // Lua passes only a few thousand values to a command
 	tempPrefix      = wire.Reserved + "tmp:"
 )
 
@@ -62,14 +64,21 @@ func (u *Uniques) flushOnce(ctx context.Context) error {
 	if err := u.learnDialect(ctx); err != nil {
 		return err
 	}
+	// A flush gives up at the first part that gets no answer, so what has piled up
+	// for a server that is down must come last.
+	slices.SortFunc(deltas, func(a, b *delta) int { return cmp.Compare(a.place, b.place) })
 	var group errgroup.Group
 	var giveUp atomic.Bool
 	group.SetLimit(senders)
 	for part := range slices.Chunk(deltas, commandsPerSend) {
 		group.Go(func() error {
 			defer clear(part) // what is released must not stay in memory
+			skip := giveUp.Load()
+			for _, d := range part {
+				d.stepBack(skip)
+			}
 			s := sender{Uniques: u, failed: map[*delta]bool{}}
-			if !giveUp.Load() && !s.sendAll(ctx, part) {
+			if !skip && !s.sendAll(ctx, part) {
 				giveUp.Store(true)
 			}
 			return s.err
@@ -81,20 +90,23 @@ func (u *Uniques) flushOnce(ctx context.Context) error {
 // A sender takes a part of a flush to Redis.
 type sender struct {
 	*Uniques
-	cmds   []redis.Cmder
-	owners []*delta // of each command
-	queued []*delta // those with no command still to come
-	failed map[*delta]bool
-	err    error // the first
+	cmds     []redis.Cmder
+	owners   []*delta // of each command
+	queued   []*delta // those with no command still to come
+	failed   map[*delta]bool
+	err      error // the first
+	answered bool  // some server has answered
 }
 
 // sendAll reports whether it is worth going on. One bad key, or one node of a
 // Cluster that is down, must not hold up the other keys.
 func (s *sender) sendAll(ctx context.Context, deltas []*delta) bool {
-	if deltas, s.err = s.rewrite(ctx, deltas); s.err != nil {
+	left, err := s.rewrite(ctx, deltas)
+	if s.err = err; err != nil {
 		return false
 	}
-	for _, d := range deltas {
+	s.answered = len(left) < len(deltas)
+	for _, d := range left {
 		for cmd := range s.commands(d) {
 			if len(s.cmds) == commandsPerSend && !s.send(ctx) {
 				return false
@@ -113,10 +125,9 @@ func (s *sender) send(ctx context.Context) bool {
 		s.err = err
 		return false
 	}
-	answered := len(s.cmds) == 0
 	for i, cmd := range s.cmds {
 		err := cmd.Err()
-		answered = answered || err == nil || wire.Refused(err)
+		s.answered = s.answered || err == nil || wire.Refused(err)
 		if err == nil {
 			continue
 		}
@@ -131,7 +142,7 @@ func (s *sender) send(ctx context.Context) bool {
 		}
 	}
 	s.cmds, s.owners, s.queued = s.cmds[:0], s.owners[:0], s.queued[:0]
-	return answered
+	return s.answered
 }
 
 func (u *Uniques) release(d *delta) {
@@ -147,7 +158,7 @@ func (u *Uniques) release(d *delta) {
 // commands yields what takes d to Redis. Each is safe to repeat.
 func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 	return func(yield func(*redis.Cmd) bool) {
-		key, limit := u.prefix+d.key, u.redis.MaxElements()
+		key, limit := u.prefix+d.key, min(u.redis.MaxElements(), maxUnpack)
 		speaks := dialect(u.backlog.dialect.Load())
 		// PFMERGE reads all registers, so PFADD is cheaper for a few.
 		if speaks == sameString && d.len() > limit {

@@ -208,3 +208,43 @@ func TestADeadClusterNodeHoldsUpOnlyItsOwnKeys(t *testing.T) {
 	}, patience, poll)
 	require.Less(t, u.backlog.bytes.Load(), int64(1100*600))
 }
+
+func TestKeysPiledUpForADeadNodeDoNotStarveTheOthers(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, 0)
+	rdb := cluster.Client(func(o *redis.ClusterOptions) { o.DialerRetries = 1 })
+	u, dead := newUniques(t, rdb), cluster.Masters()[0]
+	require.NoError(t, u.learnDialect(ctx))
+	var stuck, healthy []string
+	for i := 0; len(stuck) < 20_000; i++ {
+		if must(rdb.MasterForKey(ctx, "uv:"+item(i))).Options().Addr == dead.Addr {
+			stuck = append(stuck, item(i))
+		} else if len(healthy) < 10 {
+			healthy = append(healthy, item(i))
+		}
+	}
+	dead.Stop()
+	for _, key := range stuck {
+		u.Add(key, "a")
+	}
+	require.Error(t, u.Flush(ctx))
+	for _, key := range healthy {
+		u.Add(key, "a")
+	}
+	require.Error(t, u.Close())
+	for _, key := range healthy {
+		require.EqualValues(t, 1, must(rdb.PFCount(ctx, "uv:"+key).Result()), key)
+	}
+}
+
+func TestCloseSucceedsOnlyOnceRedisHasEverything(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--maxmemory", "1")
+	u := newUniques(t, server.Client())
+	u.Add("k", "a")
+	require.ErrorIs(t, u.Close(), ErrUnavailable)
+	require.ErrorIs(t, u.Close(), ErrUnavailable)
+	server.Do("config", "set", "maxmemory", "0")
+	require.NoError(t, u.Close())
+	require.EqualValues(t, 1, server.Do("pfcount", "uv:k").Val())
+}

@@ -288,3 +288,16 @@ func TestABurstOfKeysFitsTheDefaults(t *testing.T) {
 	require.NoError(t, u.Close())
 	require.EqualValues(t, n, rdb.DBSize(ctx).Val())
 }
+
+// Lua cannot pass more than 8,000 values to a command.
+func TestAHugeMaxElementsStillFlushes(t *testing.T) {
+	_, mini := redistest.Mini(t)
+	for _, rdb := range []redis.UniversalClient{redistest.Start(t).Client(), mini} {
+		u := newUniques(t, rdb, func(o *UniquesOptions) { o.MaxElements = math.MaxInt })
+		for _, from := range []int{0, 20_000} {
+			addRange(u, "k", from, from+20_000)
+			require.NoError(t, u.Flush(ctx))
+		}
+		require.InEpsilon(t, 40_000, must(u.Count(ctx, "k")), 0.03)
+	}
+}
