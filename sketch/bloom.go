@@ -125,8 +125,10 @@ func (b *block) has(p probe) bool {
 }
 
 func (b *block) merge(other *block) {
-	for i := range b {
-		atomic.OrUint64(&b[i], atomic.LoadUint64(&other[i]))
+	for i := range uint(blockWords) {
+		if lacking := b.lacks(i, atomic.LoadUint64(&other[i])); lacking != 0 {
+			atomic.OrUint64(&b[i], lacking)
+		}
 	}
 }
 

@@ -1,8 +1,6 @@
 package sketch
 
 import (
-	"encoding/binary"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -51,10 +49,13 @@ func (h *HLL) add(m mark) {
 func (h *HLL) Count() uint64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.count == 0 {
-		var r registers
-		h.copyTo(&r)
-		h.count = r.count()
+	if h.count != 0 {
+		return h.count
+	}
+	if dense := h.dense.Load(); dense != nil {
+		h.count = dense.count()
+	} else {
+		h.count = marksOf(h.sparse).count()
 	}
 	return h.count
 }
@@ -63,74 +64,70 @@ func (h *HLL) Count() uint64 {
 func (h *HLL) Merge(other *HLL) {
 	// Holding both locks would deadlock with a merge the other way.
 	other.mu.Lock()
-	var dense *registers
-	var sparse *hyperloglog.Sketch
-	if other.sparse != nil {
-		sparse = other.sparse.Clone()
-	} else if r := other.dense.Load(); r != nil {
-		dense = new(*r)
+	marks, dense := marksOf(other.sparse), other.dense.Load()
+	if dense != nil {
+		dense = new(*dense)
 	}
 	other.mu.Unlock()
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch {
+	switch own := h.dense.Load(); {
+	case dense != nil && own != nil:
+		dense.merge(own)
+		h.setDense(dense)
 	case dense != nil:
-		h.becomeDense(dense)
-	case sparse == nil:
-	case h.dense.Load() != nil:
-		var r registers
-		expand(sparse, &r)
-		for m := range r.marks() {
+		dense.putAll(marksOf(h.sparse))
+		h.setDense(dense)
+	case own != nil:
+		for _, m := range marks {
 			h.raise(m)
 		}
 	default:
-		_ = sparse.Merge(h.sparse) // fails only on unequal precisions
-		h.sparse, h.count = sparse, 0
-		h.checkSize()
+		marks = marks.union(marksOf(h.sparse))
+		h.setMarks(marks)
+		h.count = marks.count() // cheap while the marks are at hand
 	}
 }
 
 // Clear forgets all items.
-func (h *HLL) Clear() { h.replace(new(registers)) }
+func (h *HLL) Clear() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.setMarks(nil)
+}
 
 // MarshalBinary returns the string that Redis keeps for a HyperLogLog. After a
 // SET, it works with PFADD, PFCOUNT and PFMERGE.
 func (h *HLL) MarshalBinary() ([]byte, error) {
-	var r registers
 	h.mu.Lock()
-	h.copyTo(&r)
-	h.mu.Unlock()
-	return r.appendTo(nil), nil
+	defer h.mu.Unlock()
+	if dense := h.dense.Load(); dense != nil {
+		return dense.encode(), nil
+	}
+	return marksOf(h.sparse).encode(), nil
 }
 
 // UnmarshalBinary replaces h with the HyperLogLog in data, which comes from
 // MarshalBinary or a GET. On [ErrDamaged] h is unchanged.
 func (h *HLL) UnmarshalBinary(data []byte) error {
-	const longest = hllHeaderSize + 2*numRegisters // sparse, with the longer code for each register
-	if len(data) > longest {
-		return fmt.Errorf("%w: %d bytes are too many for a HyperLogLog", ErrDamaged, len(data))
+	marks, packed, err := decodeHLL(data)
+	var dense *registers
+	if len(packed) > 0 {
+		dense = new(registers)
+		err = mergeDense(dense, packed)
 	}
-	var r registers
-	if err := r.mergeString(string(data)); err != nil {
+	if err != nil {
 		return err
 	}
-	h.replace(&r)
-	return nil
-}
-
-func (h *HLL) replace(r *registers) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.sparse, h.inserts, h.count = nil, 0, 0
-	if !r.sparse() {
-		h.dense.Store(new(*r))
-		return
+	if dense != nil {
+		h.setDense(dense)
+	} else {
+		h.setMarks(marks)
 	}
-	h.dense.Store(nil)
-	for m := range r.marks() {
-		h.raise(m)
-	}
+	return nil
 }
 
 // The methods below need mu.
@@ -144,60 +141,22 @@ func (h *HLL) raise(m mark) {
 	if h.sparse == nil {
 		h.sparse = hyperloglog.New14()
 	}
-	// The library takes the index from the top of a hash, and the rank from the
-	// leading zeros of the rest.
-	h.sparse.InsertHash(uint64(m.index())<<(64-precision) | 1<<(64-precision)>>m.rank())
-	if h.inserts++; h.inserts%insertsPerSizeCheck == 0 {
-		h.checkSize()
+	h.sparse.InsertHash(m.hash())
+	if h.inserts++; h.inserts%insertsPerSizeCheck == 0 && h.sparse.Estimate() > maxSparseRegisters {
+		h.setDense(marksOf(h.sparse).registers())
 	}
 }
 
-func (h *HLL) checkSize() {
-	if h.sparse.Estimate() > maxSparseRegisters {
-		h.becomeDense(new(registers))
+func (h *HLL) setMarks(marks markList) {
+	if len(marks) > maxSparseRegisters {
+		h.setDense(marks.registers())
+		return
 	}
+	h.sparse, h.count = sparseOf(marks), 0
+	h.dense.Store(nil)
 }
 
-// becomeDense makes h the union of itself and r, which it takes over.
-func (h *HLL) becomeDense(r *registers) {
-	if dense := h.dense.Load(); dense != nil {
-		r.merge(dense)
-	} else if h.sparse != nil {
-		var own registers
-		expand(h.sparse, &own)
-		r.merge(&own)
-	}
+func (h *HLL) setDense(r *registers) {
 	h.sparse, h.count = nil, 0
 	h.dense.Store(r)
-}
-
-// copyTo fills r, which is empty.
-func (h *HLL) copyTo(r *registers) {
-	if dense := h.dense.Load(); dense != nil {
-		*r = *dense
-	} else if h.sparse != nil {
-		expand(h.sparse, r)
-	}
-}
-
-// An expander reads a sparse sketch's registers. The library shows them only as
-// the last bytes of a dense sketch's encoding.
-type expander struct {
-	dense   *hyperloglog.Sketch
-	encoded []byte
-}
-
-var expanders = sync.Pool{New: func() any { return &expander{dense: hyperloglog.NewNoSparse()} }}
-
-func expand(sparse *hyperloglog.Sketch, r *registers) {
-	e := expanders.Get().(*expander)
-	defer expanders.Put(e)
-	// Neither call can fail at a fixed, valid precision.
-	e.dense.Reset()
-	_ = e.dense.Merge(sparse)
-	e.encoded, _ = e.dense.AppendBinary(e.encoded[:0])
-	ranks := (*[numRegisters]byte)(e.encoded[len(e.encoded)-numRegisters:])
-	for i := range r {
-		r[i] = binary.LittleEndian.Uint64(ranks[i*8:])
-	}
 }

@@ -27,30 +27,42 @@ const (
 	maxRankRun    = 4
 )
 
-// appendTo appends Redis's string for r.
-func (r *registers) appendTo(b []byte) []byte {
-	if sparse, ok := r.appendSparse(b); ok {
-		return sparse
+// encode returns Redis's string for r.
+func (r *registers) encode() []byte {
+	if r.sparse() {
+		return slices.AppendSeq(make(markList, 0, maxSparseRegisters), r.marks()).encode()
 	}
-	b = append(slices.Grow(b, hllHeaderSize+hllDenseSize+2), hllMagic+hllDense+hllStaleCount...)
+	return r.encodeDense()
+}
+
+// encode returns Redis's string for l.
+func (l markList) encode() []byte {
+	if b, ok := l.encodeSparse(); ok {
+		return b
+	}
+	return l.registers().encodeDense()
+}
+
+func (r *registers) encodeDense() []byte {
+	b := new([hllHeaderSize + hllDenseSize + 2]byte) // each write has two bytes to spare
+	copy(b[:], hllMagic+hllDense+hllStaleCount)
 	for i := range r {
 		w := r[i]
 		w = w&0x003f003f003f003f | w&0x3f003f003f003f00>>2
 		w = w&0x00000fff00000fff | w&0x0fff00000fff0000>>4
 		w = w&0x0000000000ffffff | w&0x00ffffff00000000>>8
-		b = binary.LittleEndian.AppendUint64(b, w)[:len(b)+6]
+		binary.LittleEndian.PutUint64(b[hllHeaderSize+i*6:], w)
 	}
-	return b
+	return b[:hllHeaderSize+hllDenseSize]
 }
 
-func (r *registers) appendSparse(b []byte) ([]byte, bool) {
-	if !r.sparse() {
+func (l markList) encodeSparse() ([]byte, bool) {
+	if len(l) > maxSparseRegisters {
 		return nil, false
 	}
-	limit := len(b) + hllMaxSparseSize
-	b = append(b, hllMagic+hllSparse+hllStaleCount...)
+	b := append(make([]byte, 0, hllHeaderSize+3*len(l)+2), hllMagic+hllSparse+hllStaleCount...)
 	next := uint(0)
-	for m := range r.marks() {
+	for _, m := range l {
 		if m.rank() > maxSparseRank {
 			return nil, false
 		}
@@ -64,7 +76,7 @@ func (r *registers) appendSparse(b []byte) ([]byte, bool) {
 		next = m.index() + 1
 	}
 	b = appendZeros(b, numRegisters-next)
-	return b, len(b) <= limit
+	return b, len(b) <= hllMaxSparseSize
 }
 
 func appendZeros(b []byte, n uint) []byte {
@@ -80,26 +92,37 @@ func appendZeros(b []byte, n uint) []byte {
 
 // mergeString applies Redis's string s. After an error r is not to be used.
 func (r *registers) mergeString(s string) error {
-	if len(s) < hllHeaderSize || s[:4] != hllMagic {
-		return fmt.Errorf("%w: no HyperLogLog header", ErrDamaged)
+	marks, packed, err := decodeHLL(s)
+	if packed != "" {
+		return mergeDense(r, packed)
 	}
-	switch encoding, body := s[4:8], s[hllHeaderSize:]; encoding {
-	case hllDense:
-		return r.mergeDense(body)
-	case hllSparse:
-		return r.mergeSparse(body)
-	default:
-		return fmt.Errorf("%w: unknown HyperLogLog encoding %x", ErrDamaged, encoding)
-	}
+	r.putAll(marks)
+	return err
 }
 
-func (r *registers) mergeDense(s string) error {
-	if len(s) != hllDenseSize {
-		return fmt.Errorf("%w: dense HyperLogLog has %d bytes of registers, want %d", ErrDamaged, len(s), hllDenseSize)
+// decodeHLL returns the marks of a sparse string, or what mergeDense takes of a
+// dense one.
+func decodeHLL[T string | []byte](s T) (marks markList, packed T, err error) {
+	if len(s) < hllHeaderSize || string(s[:4]) != hllMagic {
+		return nil, packed, fmt.Errorf("%w: no HyperLogLog header", ErrDamaged)
 	}
+	switch body := s[hllHeaderSize:]; {
+	case string(s[4:8]) == hllSparse:
+		marks, err = decodeSparse(body)
+	case string(s[4:8]) != hllDense:
+		err = fmt.Errorf("%w: unknown HyperLogLog encoding %x", ErrDamaged, s[4:8])
+	case len(body) != hllDenseSize:
+		err = fmt.Errorf("%w: dense HyperLogLog has %d bytes of registers, want %d", ErrDamaged, len(body), hllDenseSize)
+	default:
+		packed = body
+	}
+	return marks, packed, err
+}
+
+func mergeDense[T string | []byte](r *registers, packed T) error {
 	var overflow uint64
 	for i := range r {
-		six := s[i*6 : i*6+6]
+		six := packed[i*6 : i*6+6]
 		w := uint64(six[0]) | uint64(six[1])<<8 | uint64(six[2])<<16 | uint64(six[3])<<24 | uint64(six[4])<<32 | uint64(six[5])<<40
 		w = w&0x0000000000ffffff | w<<8&0x00ffffff00000000
 		w = w&0x00000fff00000fff | w<<4&0x0fff00000fff0000
@@ -113,26 +136,27 @@ func (r *registers) mergeDense(s string) error {
 	return nil
 }
 
-func (r *registers) mergeSparse(s string) error {
+func decodeSparse[T string | []byte](s T) (markList, error) {
+	marks := make(markList, 0, min(len(s)*2/3, numRegisters))
 	next := uint(0)
-	for ; s != "" && next < numRegisters; s = s[1:] {
+	for ; len(s) > 0 && next < numRegisters; s = s[1:] {
 		switch op := s[0]; {
 		case op >= opRank:
 			for range op%maxRankRun + 1 {
-				r.put(newMark(next, op>>2%maxSparseRank+1))
+				marks = append(marks, newMark(next, op>>2%maxSparseRank+1))
 				next++
 			}
 		case op < opManyZeros:
 			next += uint(op) + 1
 		case len(s) == 1:
-			return fmt.Errorf("%w: sparse HyperLogLog ends within a run", ErrDamaged)
+			return nil, fmt.Errorf("%w: sparse HyperLogLog ends within a run", ErrDamaged)
 		default:
 			s = s[1:]
 			next += uint(op-opManyZeros)<<8 + uint(s[0]) + 1
 		}
 	}
-	if s != "" || next != numRegisters {
-		return fmt.Errorf("%w: sparse HyperLogLog does not hold exactly %d registers", ErrDamaged, numRegisters)
+	if len(s) > 0 || next != numRegisters {
+		return nil, fmt.Errorf("%w: sparse HyperLogLog does not hold exactly %d registers", ErrDamaged, numRegisters)
 	}
-	return nil
+	return marks, nil
 }

@@ -55,6 +55,9 @@ func TestEveryRankCountsAsInRedis(t *testing.T) {
 		must(rdb.PFAdd(ctx, "k", standInItem(m)).Result())
 		require.Equal(t, registersOf(t, must(rdb.Get(ctx, "k").Bytes())), registersOf(t, must(h.MarshalBinary())), rank)
 		require.EqualValues(t, rdb.PFCount(ctx, "k").Val(), h.Count())
+		var copied HLL
+		copied.Merge(h)
+		require.Equal(t, must(h.MarshalBinary()), must(copied.MarshalBinary()), rank)
 	}
 }
 
@@ -83,7 +86,7 @@ func TestHLLAgreesWithAnArrayOfRegisters(t *testing.T) {
 				}
 			}
 			require.Equal(t, model.count(), h.Count())
-			require.Equal(t, model.appendTo(nil), must(h.MarshalBinary()))
+			require.Equal(t, model.encode(), must(h.MarshalBinary()))
 		}
 	})
 }

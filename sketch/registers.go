@@ -19,25 +19,6 @@ const (
 	maxSparseRegisters = 1500
 )
 
-// A mark is a register's index and a rank, which is all that a HyperLogLog
-// learns from an item. No mark is zero.
-type mark uint32
-
-func newMark(index uint, rank uint8) mark { return mark(index<<8 | uint(rank)) }
-
-func markOf[T string | []byte](item T) mark {
-	h := murmur(item)
-	return newMark(uint(h%numRegisters), uint8(bits.TrailingZeros64(h>>precision|1<<(maxRank-1))+1))
-}
-
-func (m mark) index() uint { return uint(m>>8) % numRegisters }
-func (m mark) rank() uint8 { return uint8(m) }
-
-// standIn returns an 8-byte item, in little-endian order, that leaves m.
-func (m mark) standIn() uint64 {
-	return unmurmur(uint64(m.index()) | 1<<(precision-1+m.rank()))
-}
-
 // registers holds one register in each byte, the first in the lowest, so that
 // most loops handle eight at a time.
 type registers [numRegisters / 8]uint64
@@ -67,6 +48,12 @@ func (r *registers) raise(m mark) {
 func (r *registers) put(m mark) {
 	word := &r[m.index()/8]
 	*word = maxBytes(*word, uint64(m.rank())<<(m.index()%8*8))
+}
+
+func (r *registers) putAll(marks []mark) {
+	for _, m := range marks {
+		r.put(m)
+	}
 }
 
 // merge applies all of other, which may be raised meanwhile. No other goroutine sees r.
@@ -106,8 +93,11 @@ func (r *registers) sparse() bool {
 	return used <= maxSparseRegisters
 }
 
-// histogram counts the registers of each rank.
-func (r *registers) histogram() (counts [64]uint32) {
+// A histogram counts the registers of each rank.
+type histogram [64]uint32
+
+func (r *registers) count() uint64 {
+	var counts histogram
 	// Neighbours often have the same rank, and increments of one counter would
 	// wait for each other.
 	var lanes [4][64]uint32
@@ -129,19 +119,20 @@ func (r *registers) histogram() (counts [64]uint32) {
 	for rank := range counts {
 		counts[rank] += lanes[0][rank] + lanes[1][rank] + lanes[2][rank] + lanes[3][rank]
 	}
-	return counts
+	return counts.estimate()
 }
 
-// count is the estimator of Ertl, "New cardinality estimation algorithms for
+// estimate is the estimator of Ertl, "New cardinality estimation algorithms for
 // HyperLogLog sketches" (2017), which PFCOUNT uses too. Here and below, a
 // float64 conversion stops the compiler from fusing a product with a sum, which
 // would round differently.
-func (r *registers) count() uint64 {
+func (counts *histogram) estimate() uint64 {
 	const m = float64(numRegisters)
-	counts := r.histogram()
 	z := float64(m * tau(1-float64(counts[maxRank])/m))
 	for rank := maxRank - 1; rank > 0; rank-- {
-		z = (z + float64(counts[rank])) / 2
+		if z != 0 || counts[rank] != 0 { // most ranks are above the highest in use
+			z = (z + float64(counts[rank])) / 2
+		}
 	}
 	z += float64(m * sigma(float64(counts[0])/m))
 	estimate := math.Round(m * m / (2 * math.Ln2) / z)

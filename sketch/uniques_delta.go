@@ -2,6 +2,7 @@ package sketch
 
 import (
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -86,9 +87,7 @@ func (d *delta) grow(reserve func(bytes int) bool) bool {
 	}
 	if n > maxMarks {
 		d.table, d.dense = nil, new(registers)
-		for _, m := range old {
-			d.dense.put(m)
-		}
+		d.dense.putAll(old)
 		return true
 	}
 	d.table = make([]mark, n)
@@ -155,10 +154,22 @@ func (d *delta) mergeInto(r *registers) {
 	if d.dense != nil {
 		r.merge(d.dense)
 	}
-	for _, m := range d.table {
-		r.put(m)
-	}
+	r.putAll(d.table)
 	for item := range d.items {
 		r.put(markOf(item))
 	}
+}
+
+// encodeWith returns Redis's string for the union of d and old.
+func (d *delta) encodeWith(old markList) []byte {
+	const worthSorting = 128
+	if d.len() > worthSorting || d.items != nil {
+		var r registers
+		r.putAll(old)
+		d.mergeInto(&r)
+		return r.encode()
+	}
+	own := slices.AppendSeq(make(markList, 0, worthSorting), d.marks())
+	slices.Sort(own)
+	return old.union(own).encode()
 }

@@ -163,9 +163,7 @@ func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 		// PFMERGE reads all registers, so PFADD is cheaper for a few.
 		if speaks == sameString && d.len() > limit {
 			if temp, ok := tempKeyBeside(key); ok {
-				var r registers
-				d.mergeInto(&r)
-				yield(mergeScript.Cmd(2, key, temp, u.ttl, r.appendTo(nil)))
+				yield(mergeScript.Cmd(2, key, temp, u.ttl, d.encodeWith(nil)))
 				return
 			}
 		}

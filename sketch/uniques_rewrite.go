@@ -14,9 +14,9 @@ const marksWorthRewrite = 24
 
 // ARGV: TTL, the string as it was read, and as it is to be.
 var replaceScript = wire.NewScript(`
-if (redis.call('GET', KEYS[1]) or '') ~= ARGV[2] then return 0 end
-redis.call('SET', KEYS[1], ARGV[3], 'KEEPTTL')
-return ARGV[1] == '0' and 1 or redis.call('PEXPIRE', KEYS[1], ARGV[1])`)
+if redis.call('GET', KEYS[1]) ~= ARGV[2] then return 0 end
+if ARGV[1] == '0' then return redis.call('SET', KEYS[1], ARGV[3], 'KEEPTTL') end
+return redis.call('SET', KEYS[1], ARGV[3], 'PX', ARGV[1])`)
 
 // rewrite merges deltas into keys that are sparse or missing, and returns those
 // that it did not suit or did not work for. It fails only if time runs out.
@@ -41,25 +41,43 @@ func (u *Uniques) rewrite(ctx context.Context, deltas []*delta) (left []*delta, 
 		return nil, err
 	}
 	for i, d := range read {
-		var r registers
-		old, err := reads[i].(*redis.StringCmd).Result()
-		if err != nil || len(old) > hllMaxSparseSize || old != "" && r.mergeString(old) != nil {
+		if cmd := u.replacement(d, reads[i].(*redis.StringCmd)); cmd != nil {
+			written, writes = append(written, d), append(writes, cmd)
+		} else {
 			left = append(left, d)
-			continue
 		}
-		d.mergeInto(&r)
-		written = append(written, d)
-		writes = append(writes, replaceScript.Cmd(1, u.prefix+d.key, u.ttl, old, r.appendTo(nil)))
 	}
 	if err := u.redis.Write(ctx, writes...); wire.Abandoned(err) {
 		return nil, err
 	}
 	for i, d := range written {
-		if reply(writes[i]) == int64(1) {
+		if reply(writes[i]) == "OK" {
 			u.release(d)
 		} else {
 			left = append(left, d)
 		}
 	}
 	return left, nil
+}
+
+// replacement returns a command that answers OK if it has applied d to the key
+// as it was read, or nil if that is not a sparse HyperLogLog or missing.
+func (u *Uniques) replacement(d *delta, read *redis.StringCmd) *redis.Cmd {
+	old, err := read.Result()
+	if err != nil || len(old) > hllMaxSparseSize {
+		return nil
+	}
+	key := u.prefix + d.key
+	if old == "" {
+		args := []any{"set", key, d.encodeWith(nil), "nx", "px", u.ttl}
+		if u.ttl == 0 {
+			args = args[:4]
+		}
+		return redis.NewCmd(context.Background(), args...)
+	}
+	marks, _, err := decodeHLL(old) // too short to be dense
+	if err != nil {
+		return nil
+	}
+	return replaceScript.Cmd(1, key, u.ttl, old, d.encodeWith(marks))
 }
