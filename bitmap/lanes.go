@@ -80,16 +80,15 @@ type counter []*roaring.Bitmap
 
 func (c *counter) add(set *roaring.Bitmap) {
 	carry := set
-	for _, digit := range *c {
+	for i, digit := range *c {
 		if carry.IsEmpty() {
 			return
 		}
-		next := roaring.And(digit, carry)
-		digit.Xor(carry)
-		carry = next
+		// Not digit.Xor(carry), which changes a dense carry if digit is sparse.
+		(*c)[i], carry = roaring.Xor(digit, carry), roaring.And(digit, carry)
 	}
 	if !carry.IsEmpty() {
-		*c = append(*c, carry.Clone())
+		*c = append(*c, carry)
 	}
 }
 
