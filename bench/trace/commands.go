@@ -10,6 +10,31 @@ import (
 // one argument.
 type effect func(m *monitor, args [][]byte)
 
+const (
+	readsOfOne = `get getrange substr strlen getbit bitcount bitpos bitfield_ro dump sort sort_ro
+		hget hmget hgetall hexists hkeys hvals hlen hstrlen hrandfield hscan hgetex
+		lindex llen lrange lpos scard sismember smismember smembers srandmember sscan
+		zcard zcount zlexcount zrange zrangebylex zrangebyscore zrank zrevrange zrevrangebylex zrevrangebyscore
+		zrevrank zscore zmscore zrandmember zscan geodist geohash geopos geosearch georadius georadius_ro
+		georadiusbymember georadiusbymember_ro xlen xrange xrevrange json.get bf.exists bf.mexists`
+	readsOfMany = "mget exists touch sinter sunion sdiff pfcount"
+	updates     = `setnx setrange setbit bitfield append incr incrby incrbyfloat decr decrby
+		hset hsetnx hsetex hmset hdel hgetdel hincrby hincrbyfloat lpush lpushx rpush rpushx lpop rpop lset linsert lrem ltrim
+		sadd srem spop zadd zincrby zrem zpopmin zpopmax zremrangebylex zremrangebyrank zremrangebyscore
+		pfadd pfmerge geoadd xadd xdel xtrim json.set bf.add bf.madd`
+)
+
+// redisOps are the commands that a table's row can stand for without their arguments.
+var redisOps = func() map[string]Op {
+	table := map[string]Op{}
+	for op, names := range map[Op]string{Get: readsOfOne + " " + readsOfMany, Set: updates} {
+		for name := range strings.FieldsSeq(names) {
+			table[name] = op
+		}
+	}
+	return table
+}()
+
 // redisCommands leaves out EVAL and FCALL: MONITOR shows a script's own calls.
 var redisCommands = func() map[string]effect {
 	table := map[string]effect{}
@@ -18,22 +43,14 @@ var redisCommands = func() map[string]effect {
 			table[name] = e
 		}
 	}
-	add(firstKey(Get), `get getrange substr strlen getbit bitcount bitpos bitfield_ro dump sort sort_ro
-		hget hmget hgetall hexists hkeys hvals hlen hstrlen hrandfield hscan hgetex
-		lindex llen lrange lpos scard sismember smismember smembers srandmember sscan
-		zcard zcount zlexcount zrange zrangebylex zrangebyscore zrank zrevrange zrevrangebylex zrevrangebyscore
-		zrevrank zscore zmscore zrandmember zscan geodist geohash geopos geosearch georadius georadius_ro
-		georadiusbymember georadiusbymember_ro xlen xrange xrevrange json.get bf.exists bf.mexists`)
-	add(update, `setnx setrange setbit bitfield append incr incrby incrbyfloat decr decrby
-		hset hsetnx hsetex hmset hdel hgetdel hincrby hincrbyfloat lpush lpushx rpush rpushx lpop rpop lset linsert lrem ltrim
-		sadd srem spop zadd zincrby zrem zpopmin zpopmax zremrangebylex zremrangebyrank zremrangebyscore
-		pfadd pfmerge geoadd xadd xdel xtrim json.set bf.add bf.madd`)
+	add(firstKey(Get), readsOfOne)
+	add(update, updates)
 	add(firstKey(Set), "restore sinterstore sunionstore sdiffstore zinterstore zunionstore zdiffstore zrangestore")
 	add(firstKey(Get, Set), "getset")
 	add(firstKey(Get, Delete), "getdel")
 	add(firstKey(Expire), "persist")
 	add(firstKey(Delete), "delex")
-	add(everyKey(Get, 1), "mget exists touch sinter sunion sdiff pfcount")
+	add(everyKey(Get, 1), readsOfMany)
 	add(everyKey(Delete, 1), "del unlink")
 	add(everyKey(Set, 2), "mset msetnx")
 	add(countedKeys, "zinter zunion zdiff zintercard sintercard")

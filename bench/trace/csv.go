@@ -25,10 +25,13 @@ type csvParser struct {
 	// keySize is a column that adds to the size.
 	keySize int
 	// unit is that of a numeric time; 0 until the first one settles it.
-	unit       time.Duration
-	dateLayout int
-	slashed    slashedDates
-	clock      timeline
+	unit        time.Duration
+	ttlInMillis bool
+	// sizeMarks and ttlMarks may part the thousands in those columns.
+	sizeMarks, ttlMarks string
+	dateLayout          int
+	slashed             slashedDates
+	clock               timeline
 	// lastLine is where the latest row began, not counting the title's lines.
 	lastLine int
 	// total is set while the latest row may be a spreadsheet's sum.
@@ -49,28 +52,29 @@ func newCSVParser(in *bufio.Reader, head []byte, opts Options, info *Info) (pars
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, err
 	}
-	if opts.OpColumn == "" && p.op >= 0 && !slices.ContainsFunc(p.data, p.hasOp) {
+	if opts.OpColumn == "" && p.op < 0 {
+		p.op = p.opColumn(p.key)
+	}
+	if opts.OpColumn == "" && p.op >= 0 && !slices.ContainsFunc(p.data, func(r row) bool { _, ok := r.op(p.op); return ok }) {
 		info.Notes = []string{fmt.Sprintf("column %s holds no get, set or delete, so every row counts as a read", p.name(p.op))}
 		p.op = -1
 	}
 	if p.unit == 0 && p.time >= 0 && p.header.fields != nil {
 		p.unit = unitOfName(normalize(p.header.fields[p.time]))
 	}
+	p.ttlInMillis = p.ttl >= 0 && p.header.fields != nil && strings.HasSuffix(normalize(p.header.fields[p.ttl]), "ms")
 	info.Layout, info.Sizes, info.Times = p.describe(), p.size >= 0, p.time >= 0
 	return p.next, p.start(in)
 }
 
 // start skips the title.
 func (p *csvParser) start(in *bufio.Reader) error {
+	p.sizeMarks, p.ttlMarks = p.thousandsMarks(p.size), p.thousandsMarks(p.ttl)
 	p.data, p.bound.in = nil, in
 	p.in = newCSVReader(&p.bound, p.separator)
 	p.in.ReuseRecord = true
 	_, err := in.Discard(p.header.offset)
 	return err
-}
-
-func (p *csvParser) hasOp(r row) bool {
-	return p.op < len(r.fields) && new(Request).setOp(r.fields[p.op])
 }
 
 func (p *csvParser) describe() string {
@@ -145,12 +149,12 @@ func (p *csvParser) request(req *Request, fields []string) (err error) {
 		return unusable("Options.OpColumn", fmt.Errorf("%s is not an operation such as get, set or delete", quote(fields[p.op])))
 	}
 	if p.size >= 0 && (req.Op != Delete || fields[p.size] != "") {
-		if req.Size, err = parseWhole(fields[p.size], "bytes"); err != nil {
+		if req.Size, err = parseWhole(fields[p.size], p.sizeMarks); err != nil {
 			return unusable("Options.SizeColumn", err)
 		}
 	}
 	if p.keySize >= 0 {
-		size, err := parseWhole(fields[p.keySize], "bytes")
+		size, err := parseWhole(fields[p.keySize], "")
 		if err != nil {
 			return err
 		}
@@ -158,15 +162,22 @@ func (p *csvParser) request(req *Request, fields []string) (err error) {
 	}
 	// Redis gives -1 as the TTL of a key that has none.
 	if p.ttl >= 0 && fields[p.ttl] != "" && fields[p.ttl] != "-1" {
-		seconds, err := parseWhole(fields[p.ttl], "seconds")
+		ttl, err := parseWhole(fields[p.ttl], p.ttlMarks)
 		if err != nil {
 			return unusable("Options.TTLColumn", err)
 		}
-		req.TTL = lifetime(float64(seconds))
+		seconds := float64(ttl)
+		if p.ttlInMillis {
+			seconds /= 1000
+		}
+		req.TTL = lifetime(seconds)
 	}
 	if p.time >= 0 {
 		if req.Time, err = p.parseTime(fields[p.time]); err != nil {
 			return unusable("Options.TimeColumn", err)
+		}
+		if p.clock.shuffled() {
+			return unusable("Options.TimeColumn", errors.New("most rows are earlier than one above them; sort the rows by time, oldest first"))
 		}
 	}
 	return nil

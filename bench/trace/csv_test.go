@@ -1,6 +1,7 @@
 package trace_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -40,6 +41,14 @@ func TestACSVAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 		"title":                   "The \"shop\" cache, by key\nsep=,\n\n" + clean,
 		"padded title":            "Report,,\nRows,3,\n" + clean,
 		"joined files":            swap("12,", "time,key,size\n12,"),
+		"joined with their marks": swap("12,", "\uFEFFtime,key,size\n12,"),
+		"thousands by commas":     swap("2000", `"2,000"`),
+		"thousands by points":     swap(",", ";", "2000", "2.000"),
+		"thousands by spaces":     swap("2000", "2\u202f000"),
+		"dates without marks":     swap("10,", "20250315235959,", "11.5", "20250316000000.5", "12,", "20250316000001,"),
+		"short years":             swap("10,", "3/15/25 10:00,", "11.5", "3/15/25 10:00:01.5", "12,", "3/15/25 10:00:02,"),
+		"dotted dates":            swap("10,", "15.03.2025 10:00,", "11.5", "15.3.2025 10:00:01.5", "12,", "15.03.2025 10:00:02,"),
+		"year first":              swap("10,", "2025/3/15 10:00,", "11.5", "2025/3/15 10:00:01.5", "12,", "2025/03/15 10:00:02,"),
 		"no final line end":       strings.TrimSpace(clean),
 		"sizes as floats":         swap("100\n", "100.0\n", "2000", "2.000E+03"),
 		"row numbers":             "id,time,key,size\n1,10,a,100\n2,11.5,b,2000\n3,12,a,100\n",
@@ -76,6 +85,7 @@ func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
 		"empty rows":          swap("60\n", "60\n,,,,,,\n"),
 		"letter case":         swap("get", "GET", "set", " Set "),
 		"sizes as floats":     swap(",10,", ",1.0E+01,", ",20,", ",20.0,"),
+		"joined with marks":   swap("60\n", "60\n\uFEFF"),
 		"title":               "Cluster 52,,,,,,\n\n" + clean,
 		"header":              "Timestamp,Key,Key size,Value size,Client,Operation,TTL\n" + clean,
 	} {
@@ -120,10 +130,11 @@ func TestCSVColumnsCanBeChosen(t *testing.T) {
 
 func TestAHeaderIsNoKey(t *testing.T) {
 	for content, opts := range map[string]trace.Options{
-		"Key\n1\n2\n":             {},
-		"My keys\n\nid\n1\n2\n":   {},
-		"product\n1\n2\n":         {Header: trace.WithHeader},
-		"url,agent\n1,x\n2,\"y\"": {KeyColumn: "1"},
+		"Key\n1\n2\n":                {},
+		"My keys\n\nid\n1\n2\n":      {},
+		"type,key\npost,1\npost,2\n": {},
+		"product\n1\n2\n":            {Header: trace.WithHeader},
+		"url,agent\n1,x\n2,\"y\"":    {KeyColumn: "1"},
 	} {
 		got, _, err := read(content, opts)
 		require.NoError(t, err, content)
@@ -164,6 +175,8 @@ func TestADoubtfulCSVIsRefusedWithItsLine(t *testing.T) {
 		"key,size\na,-1\n":                          `line 2: "-1" .*Options.SizeColumn`,
 		"key;size\na;1.000\n":                       `line 2: "1.000"`,
 		"key,size\na,1\nb,2\nTotal,3\n":             `line 4: .*total`,
+		"key,size\na,1.500\nb,2.250\n":              `line 2: "1.500"`,
+		"time,key\n25/03/15,a\n25/03/16,a\n":        `line 3: .*day or the month`,
 		"key,op\na,get\nb,purge\n":                  `line 3: "purge"`,
 		"time,key\n01/02/2025,a\n02/02/2025,a\n":    `line 3: .*day or the month.*Options.TimeColumn to none`,
 		"time,key\n13/02/2025,a\n02/14/2025,a\n":    `line 3: the time "02/14/2025"`,
@@ -179,5 +192,41 @@ func TestADoubtfulCSVIsRefusedWithItsLine(t *testing.T) {
 	for column, want := range map[string]string{"0": "1 to 2", "3": "1 to 2", "nope": `the columns are 1 ("key")`} {
 		_, _, err := read("key,size\na,1\n", trace.Options{KeyColumn: column})
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestWritesAreNotTakenForReads(t *testing.T) {
+	for _, content := range []string{"type,key\nset,a\nget,a\n", "cmd,key\nHSET,a\nHGETALL,a\n", "cmd,key\nSET,a\nMGET,a\n"} {
+		got, _, err := read(content, trace.Options{})
+		require.NoError(t, err, content)
+		assert.Equal(t, "set 0, get 0", story(got), content)
+	}
+}
+
+func TestATTLMayBeInMilliseconds(t *testing.T) {
+	got, _, err := read("key,TTL (ms)\na,1500\n", trace.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, 1500*time.Millisecond, got[0].TTL)
+}
+
+func TestATableSortedByAnythingButTimeIsRefused(t *testing.T) {
+	for name, c := range map[string]struct {
+		second  func(row int) int
+		refused bool
+	}{
+		"newest first":       {func(row int) int { return 600 - row }, true},
+		"by key":             {func(row int) int { return row%20*30 + row/20 }, true},
+		"some slow requests": {func(row int) int { return 100 + row - row%4/3*60 }, false},
+	} {
+		var text strings.Builder
+		for row := range 600 {
+			fmt.Fprintf(&text, "%d,k%d\n", c.second(row), row/20)
+		}
+		_, _, err := read("time,key\n"+text.String(), trace.Options{})
+		if c.refused {
+			assert.Regexp(t, `line \d+: .*sort the rows by time`, err, name)
+		} else {
+			assert.NoError(t, err, name)
+		}
 	}
 }

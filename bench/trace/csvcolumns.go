@@ -17,7 +17,7 @@ var (
 	timeNames    = strings.Fields(`time timestamp ts datetime clocktime unixtime times timestamps timesec
 		timems timestampms tsms timeus timestampus tsus timens timestampns tsns`)
 	opNames     = strings.Fields("op operation command cmd method")
-	ttlNames    = strings.Fields("ttl ttls ttlsec ttlseconds")
+	ttlNames    = strings.Fields("ttl ttls ttlsec ttlseconds ttlms")
 	detailNames = slices.Concat(sizeNames, timeNames, opNames, ttlNames)
 )
 
@@ -78,6 +78,29 @@ func (l *layout) keyColumn(chosen string) (int, error) {
 		advice += ", or Options.Format to lines if each whole line is a key"
 	}
 	return 0, l.errorf("cannot tell which column holds the key: %s; %s", l.choices(), advice)
+}
+
+// opColumn returns the first column but the key's that holds only operations, reads
+// among them, or -1.
+func (l *layout) opColumn(key int) int {
+	for column := range l.width {
+		reads := false
+		others := slices.ContainsFunc(l.data, func(r row) bool {
+			op, ok := r.op(column)
+			reads = reads || op == Get
+			return !ok
+		})
+		if column != key && reads && !others {
+			return column
+		}
+	}
+	return -1
+}
+
+func (r row) op(column int) (Op, bool) {
+	var req Request
+	ok := column < len(r.fields) && req.setOp(r.fields[column])
+	return req.Op, ok
 }
 
 // isDetail reports whether a column's name is a usual one for something other

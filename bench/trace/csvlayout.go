@@ -53,6 +53,9 @@ func findLayout(head []byte, opts Options) layout {
 		return best
 	}
 	for _, separator := range separators {
+		if !bytes.ContainsRune(head, separator) {
+			continue
+		}
 		l := layoutWith(head, separator, opts)
 		score := 0
 		for _, r := range l.data {
@@ -126,7 +129,7 @@ func readRows(head []byte, separator rune) []row {
 func trimFields(fields []string) []string {
 	width := 0
 	for i, f := range fields {
-		if fields[i] = strings.TrimSpace(f); fields[i] != "" {
+		if fields[i] = strings.TrimSpace(strings.TrimPrefix(f, byteOrderMark)); fields[i] != "" {
 			width = i + 1
 		}
 	}
@@ -199,7 +202,12 @@ func (l *layout) wordyRow(sure bool) int {
 	return -1
 }
 
-func hasNamedColumns(head []byte) bool { return findLayout(head, Options{}).named }
+// hasNamedColumns leaves out words with spaces between them, which may be a key such
+// as "key west".
+func hasNamedColumns(head []byte) bool {
+	l := findLayout(head, Options{})
+	return l.named && l.separator != ' '
+}
 
 func hasDigit(s string) bool {
 	return strings.ContainsFunc(s, func(r rune) bool { return '0' <= r && r <= '9' })

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // isRounded recognises a number that has lost digits to a spreadsheet's
@@ -21,16 +23,45 @@ func isRounded(text string) bool {
 	return exponent > max(n-len("1.E+15"), 0)
 }
 
-// parseWhole accepts 512.0, 512,00 and 5.12E+02, but not 512.000, which may be
-// thousands.
-func parseWhole(text, unit string) (uint32, error) {
+// sureMarks part thousands and are never a decimal point.
+const sureMarks = " \u00a0\u202f'’"
+
+var grouped = regexp.MustCompile(`^[1-9]\d{0,2}(\D\d{3})+$`)
+
+// thousandsMarks returns what may part the thousands in a column. 512.000 has three
+// decimals only if the column's small numbers have them too.
+func (l *layout) thousandsMarks(column int) string {
+	if column >= 0 && slices.ContainsFunc(l.data, func(r row) bool {
+		if column >= len(r.fields) {
+			return false
+		}
+		text := r.fields[column]
+		return len(text) <= 3 && hasDigit(text) && !strings.ContainsAny(text, ".,-") || len(text) > len("512.000") && grouped.MatchString(text)
+	}) {
+		return sureMarks + ",."
+	}
+	if l.separator == ',' {
+		return sureMarks + ","
+	}
+	return sureMarks
+}
+
+// parseWhole accepts 512.0, 512,00 and 5.12E+02. It accepts 512.000 only as thousands,
+// and only if the point is among marks.
+func parseWhole(text, marks string) (uint32, error) {
 	if n, err := strconv.ParseUint(text, 10, 32); err == nil {
 		return uint32(n), nil
+	}
+	if at := strings.IndexAny(text, marks); at > 0 && grouped.MatchString(text) {
+		mark, _ := utf8.DecodeRuneInString(text[at:])
+		if n, err := strconv.ParseUint(strings.ReplaceAll(text, string(mark), ""), 10, 32); err == nil {
+			return uint32(n), nil
+		}
 	}
 	whole, fraction, _ := strings.Cut(strings.Replace(text, ",", ".", 1), ".")
 	n, err := strconv.ParseFloat(whole+"."+fraction, 64)
 	if err != nil || len(fraction) == 3 || n != math.Trunc(n) || n < 0 || n > math.MaxUint32 {
-		return 0, fmt.Errorf("%s is not a whole number of %s in plain digits, up to %d", quote(text), unit, uint32(math.MaxUint32))
+		return 0, fmt.Errorf("%s is not a whole number in plain digits, up to %d", quote(text), uint32(math.MaxUint32))
 	}
 	return uint32(n), nil
 }
@@ -39,7 +70,8 @@ func parseWhole(text, unit string) (uint32, error) {
 var dateLayouts = []string{
 	time.RFC3339, "2006-01-02T15:04:05", time.DateTime, "2006-01-02 15:04:05Z07:00", "2006-01-02 15:04:05Z07",
 	"2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05 Z0700", "2006-01-02 15:04:05 UTC", "2006-01-02 15:04", time.DateOnly,
-	"2006/01/02 15:04:05", "02.01.2006 15:04:05", "2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05 -0700", time.TimeOnly,
+	"2006/1/2 15:04:05", "2006/1/2 15:04", "2.1.2006 15:04:05", "2.1.2006 15:04", "20060102150405",
+	"2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05 -0700", time.TimeOnly,
 }
 
 func (p *csvParser) parseTime(text string) (time.Duration, error) {
@@ -74,10 +106,10 @@ func errNoTime(text string) error {
 	return fmt.Errorf("the time %s is neither a number with all its digits nor a date such as 2025-03-15 14:30:00", quote(text))
 }
 
-// slashedDates reads dates such as 01/02/2025 both ways, day first and month
-// first, until one way fails. Only the time since the first date matters, so it
-// need not choose while the two agree on that.
-type slashedDates [2]struct {
+// slashedDates reads dates such as 01/02/2025 in every way that fits them all: day,
+// month or a short year first. Only the time since the first date matters, so it need
+// not choose while the ways agree on that.
+type slashedDates [5]struct {
 	first  time.Time
 	failed bool
 }
@@ -89,7 +121,7 @@ func (d *slashedDates) elapsed(text string) (float64, error) {
 	}
 	var seconds float64
 	found := false
-	for i, date := range [...]string{"2/1/2006", "1/2/2006"} {
+	for i, date := range [...]string{"2/1/2006", "1/2/2006", "2/1/06", "1/2/06", "06/01/02"} {
 		way := &d[i]
 		if way.failed {
 			continue
@@ -101,7 +133,7 @@ func (d *slashedDates) elapsed(text string) (float64, error) {
 		way.first = cmp.Or(way.first, t)
 		since := t.Sub(way.first).Seconds()
 		if found && since != seconds {
-			return 0, fmt.Errorf("the date %s may have the day or the month first; save dates as 2025-03-15 14:30:00", quote(text))
+			return 0, fmt.Errorf("the date %s may have the year, the day or the month first; save dates as 2025-03-15 14:30:00", quote(text))
 		}
 		seconds, found = since, true
 	}
@@ -113,6 +145,10 @@ func (d *slashedDates) elapsed(text string) (float64, error) {
 
 func (p *csvParser) timeAsNumber(text string) (float64, bool) {
 	if strings.Contains(text, ":") || isRounded(text) || !hasDigit(text) {
+		return 0, false
+	}
+	// As Unix milliseconds, 20250315143000 would be in the year 2611.
+	if p.unit == 0 && len(text) >= 14 && strings.HasPrefix(text, "20") && !strings.ContainsAny(text[:14], ".,") && (len(text) == 14 || text[14] == '.') {
 		return 0, false
 	}
 	// A decimal comma, unless it could be marking thousands.

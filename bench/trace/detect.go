@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -69,12 +70,18 @@ func mistaken(where string, asked, found Format) error {
 	return fmt.Errorf("%s: this looks like %s, not %s; set Options.Format to %[2]s", where, found, asked)
 }
 
+// redisError is what a file holds when MONITOR did not start.
+var redisError = regexp.MustCompile(`^(ERR|NOAUTH|NOPERM|DENIED|Could not connect to Redis) `)
+
 func sniffText(head []byte, name string) (Format, error) {
 	lines := headLines(head)
 	if len(lines) == 0 {
 		return Lines, nil
 	}
-	switch {
+	switch last := lines[len(lines)-1]; {
+	case len(lines) <= 3 && redisError.Match(last):
+		return "", fmt.Errorf("line %d: %s is an error from Redis, not a trace",
+			1+bytes.Count(head[:bytes.LastIndex(head, last)], []byte("\n")), quote(last))
 	case most(lines, isMonitorLine):
 		return Monitor, nil
 	case most(lines, isTwitterLine) && isTwitterLine(lines[0]):

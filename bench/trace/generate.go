@@ -68,6 +68,8 @@ func ParseWorkload(spec string) (Workload, error) {
 		name, text, _ := strings.Cut(strings.TrimSpace(setting), "=")
 		n, err := strconv.ParseFloat(text, 64)
 		switch count := counts[name]; {
+		case isNumber(name):
+			return w, fmt.Errorf("%q has no name; commas part a workload's settings, so write 5000, not 5,000", name)
 		case count == nil && name != "exponent":
 			return w, fmt.Errorf("unknown setting %q: a workload has keys, requests, exponent, period, minsize, maxsize and seed", name)
 		case err != nil || !(n > 0) && (n != 0 || name != "seed"):
@@ -147,6 +149,18 @@ func (g *generator) Next() (Request, error) {
 		req.Size = uint32(math.Round(float64(g.MinSize) * math.Pow(float64(g.MaxSize)/float64(g.MinSize), fraction)))
 	}
 	return req, nil
+}
+
+// mostKeys is an upper bound on the distinct keys.
+func (g *generator) mostKeys() int {
+	keys := float64(g.Keys)
+	if g.Pattern == Shift {
+		keys *= math.Ceil(float64(g.Requests) / float64(g.Period))
+	}
+	if g.Pattern == Scan {
+		keys += float64(g.Requests / 4)
+	}
+	return int(min(keys, float64(g.Requests)))
 }
 
 func (g *generator) Info() Info {

@@ -1,6 +1,7 @@
 package trace_test
 
 import (
+	"context"
 	"math"
 	"testing"
 
@@ -103,4 +104,23 @@ func FuzzParseWorkload(f *testing.F) {
 			require.Len(t, all, 50)
 		}
 	})
+}
+
+func TestAWorkloadPastTheLimitsIsRefusedBeforeItIsMade(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // stops a load that has begun
+	for spec, want := range map[string]error{
+		"uniform:keys=2e9,requests=2e9":          trace.ErrTooLarge,
+		"shift:keys=10,period=10,requests=2e9":   trace.ErrTooLarge,
+		"scan:keys=1e9,requests=2e9":             trace.ErrTooLarge,
+		"uniform:keys=2e9,requests=1e9":          context.Canceled,
+		"shift:keys=10,period=1000,requests=2e9": context.Canceled,
+	} {
+		w, err := trace.ParseWorkload(spec)
+		require.NoError(t, err)
+		src, err := trace.Generate(w)
+		require.NoError(t, err)
+		_, err = trace.LoadContext(ctx, src)
+		assert.ErrorIs(t, err, want, spec)
+	}
 }

@@ -60,6 +60,10 @@ func Load(src Source) (*Trace, error) { return LoadContext(context.Background(),
 
 // LoadContext is [Load], but gives up between batches of requests once ctx ends.
 func LoadContext(ctx context.Context, src Source) (*Trace, error) {
+	if g, ok := src.(*generator); ok && (g.Requests > maxRequests || g.mostKeys() > maxKeys) {
+		return nil, fmt.Errorf("the workload has %d requests and up to %d keys, but a trace in memory holds %d and %d: %w",
+			g.Requests, g.mostKeys(), maxRequests, maxKeys, ErrTooLarge)
+	}
 	b := builder{
 		trace:    &Trace{ttls: []time.Duration{0}},
 		numbers:  newNumbering(),

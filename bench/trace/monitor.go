@@ -48,10 +48,10 @@ func (m *monitor) next(req *Request) error {
 		if err != nil {
 			return err
 		}
-		if string(line) == "OK" {
-			continue
-		}
 		if !m.line.parse(line) {
+			if isClientMessage(line) {
+				continue
+			}
 			return m.lines.malformed(line, `a MONITOR line (time [db client] "command" "argument"...)`)
 		}
 		if m.now, err = m.clock.at(m.line.seconds); err != nil {
@@ -145,5 +145,12 @@ func (l *monitorLine) parse(line []byte) bool {
 }
 
 func isMonitorLine(line []byte) bool {
-	return string(line) == "OK" || new(monitorLine).parse(line)
+	return isClientMessage(line) || new(monitorLine).parse(line)
+}
+
+// isClientMessage recognises what redis-cli prints before and after the commands. All
+// but OK go to standard error, which nohup and 2>&1 put in the file.
+func isClientMessage(line []byte) bool {
+	return string(line) == "OK" || string(line) == "Error: Server closed the connection" ||
+		bytes.HasPrefix(line, []byte("Warning: Using a password"))
 }

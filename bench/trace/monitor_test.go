@@ -90,3 +90,13 @@ func TestARealServersMonitorIsRead(t *testing.T) {
 	assert.Equal(t, "set 0 1m0s, get 0, get 1, get 2, get 0, get 3", story(got))
 	assert.Contains(t, info.Notes[0], "EVAL 1")
 }
+
+func TestRedisCLIsOwnMessagesAreNoDamage(t *testing.T) {
+	got, _, err := read(`Warning: Using a password with '-a' or '-u' option on the command line interface may not be safe.
+OK
+1.5 [0 lua] "get" "a"
+Error: Server closed the connection
+`, trace.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, "get 0", story(got))
+}

@@ -161,6 +161,8 @@ func TestDamagedAndMistakenFilesAreRefusedWithTheirPlace(t *testing.T) {
 		"four other numbers":    {"1 5 512 0\n2 6 512 0\n", trace.Options{}, `Options.KeyColumn`},
 		"header above numbers":  {"product\n1\n2\n1\n", trace.Options{}, `line 1: .*Options.Header`},
 		"ARC without end":       {"1 1 0 0\n5 1000000000000 0 1\n", trace.Options{}, `line 2: 1000000000000 blocks`},
+		"ARC of byte counts":    {strings.Repeat("1 65536 0 0\n", 100), trace.Options{Format: trace.ARC}, `line \d+: .*on average`},
+		"MONITOR refused":       {"NOAUTH Authentication required.\n\n", trace.Options{}, `line 1: .*an error from Redis`},
 		"ARC that wraps":        {"18446744073709551615 2 0 0\n", trace.Options{}, `line 1: 2 blocks`},
 		"ARC of nothing":        {"1 1 0 0\n5 0 0 1\n", trace.Options{}, `line 2: .*no blocks`},
 		"ARC with a bad line":   {"1 1 0 0\n2 1 0 1\n2 x 0 2\n", trace.Options{}, `line 3: .*not an ARC line`},
@@ -172,7 +174,10 @@ func TestDamagedAndMistakenFilesAreRefusedWithTheirPlace(t *testing.T) {
 		"unknown format":        {"a\n", trace.Options{Format: "xml"}, `unknown format "xml"`},
 		"columns of ARC":        {"a\n", trace.Options{Format: trace.ARC, KeyColumn: "1"}, `csv only`},
 	} {
-		_, _, err := read(c.content, c.opts)
+		r, err := trace.NewReader(strings.NewReader(c.content), c.opts)
+		for err == nil {
+			_, err = r.Next()
+		}
 		assert.Regexp(t, c.want, err, name)
 	}
 }
@@ -244,6 +249,7 @@ func TestKeysThatResembleAHeaderOrATableAreKeys(t *testing.T) {
 		{[]string{"1", "2", "three"}, trace.Auto},
 		{strings.Fields(strings.Repeat("7 ", 200) + "-1"), trace.Auto},
 		{strings.Fields(strings.Repeat("7 ", 200) + "home"), trace.Lines},
+		{[]string{"key west", "hotel rome"}, trace.Lines},
 		{[]string{"red shoes", "blue hat"}, trace.Lines},
 	} {
 		got, _, err := read(strings.Join(c.keys, "\n"), trace.Options{Format: c.format})

@@ -17,6 +17,12 @@ const (
 	maxLine = 64 << 20
 	// maxBlocks is 32 MiB of 512-byte blocks in one ARC line.
 	maxBlocks = 1 << 16
+	// meanBlocks is what ARC lines may ask for on average, beyond spareBlocks in all.
+	// Real traces ask for dozens. Without it a small file could fill any memory.
+	meanBlocks, spareBlocks = 1 << 10, 1 << 21
+
+	// byteOrderMark stands within a text that was joined from several files.
+	byteOrderMark = "\uFEFF"
 )
 
 var errLongLine = fmt.Errorf("longer than %d MiB: %w", maxLine>>20, ErrTooLarge)
@@ -55,7 +61,7 @@ func newLines(in io.Reader) *lines {
 // next returns a line that is valid until the next call.
 func (l *lines) next() ([]byte, error) {
 	for l.number++; l.scanner.Scan(); l.number++ {
-		if line := bytes.TrimSpace(l.scanner.Bytes()); len(line) > 0 {
+		if line := bytes.TrimSpace(bytes.TrimPrefix(l.scanner.Bytes(), []byte(byteOrderMark))); len(line) > 0 {
 			return line, nil
 		}
 	}
@@ -127,7 +133,7 @@ func lirsParser(l *lines) parser {
 }
 
 func arcParser(l *lines) parser {
-	var block, end uint64
+	var block, end, total uint64
 	return func(req *Request) error {
 		if block == end {
 			line, err := l.next()
@@ -143,6 +149,10 @@ func arcParser(l *lines) parser {
 				return l.errorf("%d blocks from block %d; a line may ask for %d: %w", count, first, maxBlocks, ErrTooLarge)
 			case count == 0:
 				return l.errorf("%s asks for no blocks", quote(line))
+			}
+			if total += count; total > spareBlocks+meanBlocks*uint64(l.number) {
+				return l.errorf("the lines ask for %d blocks on average, and may for %d; the second number counts blocks, not bytes: %w",
+					total/uint64(l.number), meanBlocks, ErrTooLarge)
 			}
 			block, end = first, first+count
 		}

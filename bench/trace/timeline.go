@@ -10,6 +10,8 @@ const (
 	// maxDisorder allows for logs that are written when a request ends, and for
 	// a clock that is set back.
 	maxDisorder = time.Hour
+	// lateness is more than the rows of a log are usually out of order.
+	lateness = 5 * time.Second
 	// maxSpan bounds a trace's length and a TTL, so that their sum, added to a
 	// date of today, fits in 64 bits of nanoseconds.
 	maxSpan = 50 * 365 * 24 * time.Hour
@@ -20,7 +22,12 @@ type timeline struct {
 	started bool
 	first   float64
 	now     time.Duration
+	// late counts the times that were behind now by more than lateness.
+	late, all int64
 }
+
+// shuffled reports whether the requests are in some other order than that of their times.
+func (t *timeline) shuffled() bool { return t.late >= 10 && 2*t.late > t.all }
 
 // at takes a timestamp in seconds, from any origin. A float64 holds a Unix time
 // to within a microsecond.
@@ -35,6 +42,9 @@ func (t *timeline) at(seconds float64) (time.Duration, error) {
 	now := time.Duration(math.Round(elapsed*1e6)) * time.Microsecond
 	if back := t.now - now; back > maxDisorder {
 		return 0, fmt.Errorf("the time goes back by %v, but requests must be in order", back)
+	}
+	if t.all++; t.now-now > lateness {
+		t.late++
 	}
 	t.now = max(t.now, now)
 	return t.now, nil

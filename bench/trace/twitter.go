@@ -65,7 +65,7 @@ func isTwitterLine(line []byte) bool {
 // the format so, with its own separator and quotes.
 func twitterRows(l layout) []row {
 	whole := func(text string) bool {
-		_, err := parseWhole(text, "")
+		_, err := parseWhole(text, sureMarks+",.")
 		return err == nil
 	}
 	is := func(r row) bool {
@@ -103,7 +103,8 @@ func newTwitterParser(in *bufio.Reader, head []byte) (parser, error) {
 	return p.next, p.start(in)
 }
 
-// setOp knows memcached's operations and the usual words for them, in any case.
+// setOp knows the operations of memcached and Redis, and the usual words for them, in
+// any case.
 func (r *Request) setOp(word string) bool {
 	switch word {
 	case "get", "gets", "read", "r", "head":
@@ -115,6 +116,10 @@ func (r *Request) setOp(word string) bool {
 	case "delete", "del", "remove", "unlink":
 		r.Op = Delete
 	default:
+		if known, ok := redisOps[word]; ok {
+			r.Op, r.KeepTTL = known, known == Set
+			return true
+		}
 		plain := strings.ToLower(strings.TrimSpace(word))
 		return plain != word && r.setOp(plain)
 	}
