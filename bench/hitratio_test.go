@@ -48,12 +48,8 @@ func sweepHitRatio(b *testing.B, defaultSizes string, grid func(*trace.Trace, []
 	name := cmp.Or(os.Getenv("HOTSET_TRACE"), "zipf:keys=5e4,requests=3e5")
 	tr, err := loadHitRatioTrace(name)
 	require.NoError(b, err, "HOTSET_TRACE; a relative path starts from the folder bench")
-	var sizes []sim.Size
-	for text := range strings.SplitSeq(cmp.Or(os.Getenv("HOTSET_SIZES"), defaultSizes), ",") {
-		size, err := sim.ParseSize(text)
-		require.NoError(b, err, "HOTSET_SIZES")
-		sizes = append(sizes, size)
-	}
+	sizes, err := sim.ParseSizes(cmp.Or(os.Getenv("HOTSET_SIZES"), defaultSizes))
+	require.NoError(b, err, "HOTSET_SIZES")
 	sweep := grid(tr, sizes)
 	if list := os.Getenv("HOTSET_POLICIES"); list != "" {
 		sweep.Policies = strings.Split(list, ",")

@@ -72,13 +72,17 @@ func TestLRUByBytesIsAListInOrderOfUse(t *testing.T) {
 		tr, requests := randomTrace(t, seed, 12, 500)
 		var list []trace.Request
 		var want int64
-		for _, req := range requests {
+		for at, req := range requests {
+			soon := requests[at+1 : min(at+101, len(requests))]
+			next := slices.IndexFunc(soon, func(r trace.Request) bool { return r.Key == req.Key })
 			if i := slices.IndexFunc(list, func(r trace.Request) bool { return r.Key == req.Key }); i >= 0 {
 				if req.Op == trace.Get {
 					want++
 					req.Size = list[i].Size
 				}
 				list = slices.Delete(list, i, i+1)
+			} else if req.Op == trace.Get && next >= 0 && soon[next].Op == trace.Set {
+				continue // that write is the fill
 			}
 			if req.Op != trace.Delete && req.Size <= capacity {
 				list = slices.Insert(list, 0, req)

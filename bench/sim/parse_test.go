@@ -14,12 +14,13 @@ func TestSizesAreEntriesBytesOrShares(t *testing.T) {
 	for text, want := range map[string]sim.Size{
 		"5000": sim.Entries(5000), "1.1k": sim.Entries(1100), "1e6": sim.Entries(1e6), "0.5%": sim.Percent(0.5), "5%b": sim.PercentOfBytes(5),
 		"64 MB": sim.Bytes(64e6), "1.5GiB": sim.Bytes(3 << 29), "100B": sim.Bytes(100),
+		"12,500": sim.Entries(12500), "1 000 000": sim.Entries(1e6), "1,024kB": sim.Bytes(1024e3),
 	} {
 		got, err := sim.ParseSize(text)
 		require.NoError(t, err)
 		assert.Equal(t, want, got, text)
 	}
-	for _, text := range []string{"", "0", "000", "-5", "0.05", "2.5", "101%", "64M", "5 apples", "NaN", "inf", "1e30", "%"} {
+	for _, text := range []string{"", "0", "000", "-5", "0.05", "2.5", "101%", "64M", "5 apples", "NaN", "inf", "1e30", "%", "5.000", "1,5", "1,5%", "0,500"} {
 		_, err := sim.ParseSize(text)
 		assert.ErrorContains(t, err, "size", text)
 	}

@@ -38,6 +38,7 @@ type run struct {
 	cache    cache
 	capacity capacity
 	ttl      time.Duration
+	filled   positions
 	// interval is the nanoseconds between requests, or 0 to use the trace's times.
 	interval float64
 
@@ -46,7 +47,7 @@ type run struct {
 }
 
 func (e *experiment) run(ctx context.Context, p Policy, c capacity) (Result, error) {
-	r := &run{capacity: c, ttl: e.TTL}
+	r := &run{capacity: c, ttl: e.TTL, filled: e.filled()}
 	if e.Rate > 0 {
 		r.interval = float64(time.Second) * float64(e.sample) / e.Rate
 	}
@@ -87,7 +88,9 @@ func (r *run) replay(batch []trace.Request) error {
 			if !r.cache.get(key) {
 				r.misses++
 				r.bytesMissed += int64(req.Size)
-				err = r.store(key, req)
+				if r.filled == nil || !r.filled.has(r.position) {
+					err = r.store(key, req)
+				}
 			}
 		case trace.Set:
 			err = r.store(key, req)

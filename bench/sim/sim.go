@@ -4,9 +4,10 @@
 // reference model. [Tune] searches for the best settings, or for the smallest
 // cache that reaches a hit ratio.
 //
-// The cache starts empty. A Get that misses stores its key, a Set stores it, and
-// a Delete removes it; the hit ratio counts Gets only. TTLs and LFU decay follow
-// the trace's clock, and the same seed always gives the same results.
+// The cache starts empty. A Set stores its key and a Delete removes it. A Get
+// that misses stores it too, unless a Set of that key follows at once. The hit
+// ratio counts Gets only. TTLs and LFU decay follow the trace's clock, and the same
+// seed always gives the same results.
 package sim
 
 import (
@@ -98,6 +99,8 @@ type experiment struct {
 	sample int64
 	// nextReads is made once, for all runs of the optimum.
 	nextReads func() []uint32
+	// filled is made once, for all runs.
+	filled func() positions
 }
 
 func newExperiment(tr *trace.Trace, c Conditions) (*experiment, error) {
@@ -107,6 +110,7 @@ func newExperiment(tr *trace.Trace, c Conditions) (*experiment, error) {
 	c.Seed, c.Workers = cmp.Or(c.Seed, 1), cmp.Or(c.Workers, runtime.GOMAXPROCS(0))
 	e := &experiment{Conditions: c, trace: tr, sample: int64(max(tr.Info().Sample, 1))}
 	e.nextReads = sync.OnceValue(func() []uint32 { return nextReads(tr) })
+	e.filled = sync.OnceValue(func() positions { return filledReads(tr) })
 	switch {
 	case c.Workers < 0:
 		return nil, fmt.Errorf("Conditions.Workers is negative: %d", c.Workers)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -238,4 +239,29 @@ func TestReportsAsCSVAndJSON(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"format": "lines", "requests": 4, "reads": 4, "distinct": 2, "seed": 1,
 		"results": [{"policy": "=a,b", "size": 2, "unit": "entries", "hit_ratio": 0.5, "hits": 2, "misses": 2}]}`, string(object))
+}
+
+// A service that misses in Redis loads the value and writes it, and MONITOR shows both commands.
+func TestTheWriteThatFillsAMissIsNoSecondUse(t *testing.T) {
+	reads := generated(t, trace.Workload{Keys: 2000, Requests: 5000})
+	var text strings.Builder
+	seen := map[uint64]bool{}
+	for batch := range reads.Batches() {
+		for _, req := range batch {
+			fmt.Fprintf(&text, "1 [0 c] \"get\" \"%d\"\n", req.Key)
+			if !seen[req.Key] {
+				fmt.Fprintf(&text, "1 [0 c] \"set\" \"%d\" \"v\"\n", req.Key)
+			}
+			seen[req.Key] = true
+		}
+	}
+	const all = everyKind + ",opt"
+	assert.Equal(t, hits(t, reads, all, sim.Entries(100), sim.Conditions{}), hits(t, loadText(t, text.String()), all, sim.Entries(100), sim.Conditions{}))
+}
+
+func TestAMissIsStoredIfItsKeysWriteComesMuchLater(t *testing.T) {
+	for when, want := range map[string]int64{"1": 1, "2": 0} {
+		tr := loadText(t, "time,op,key\n0,get,a\n0,get,b\n0,get,a\n"+when+",set,b\n")
+		assert.Equal(t, []int64{want}, hits(t, tr, "lru", sim.Entries(1), sim.Conditions{}), when)
+	}
 }

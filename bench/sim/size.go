@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -50,10 +51,33 @@ var units = map[string]Size{
 	"kib": Bytes(1 << 10), "mib": Bytes(1 << 20), "gib": Bytes(1 << 30), "tib": Bytes(1 << 40),
 }
 
-// ParseSize reads entries ("5000", "5k", "1e6"), bytes ("64MB", "1.5GiB"), or a
+// grouped matches a size whose thousands are marked by commas or spaces.
+var grouped = regexp.MustCompile(`^[1-9]\d{0,2}([, ]\d{3})+ ?[a-zA-Z]*$`)
+
+// ParseSizes reads sizes with commas between them. A list such as "10,000", in which
+// a size would begin with 0, is one size.
+func ParseSizes(list string) ([]Size, error) {
+	texts := strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+	if grouped.MatchString(list) && strings.Contains(list, ",0") {
+		texts = []string{list}
+	}
+	sizes := make([]Size, len(texts))
+	for i, text := range texts {
+		var err error
+		if sizes[i], err = ParseSize(text); err != nil {
+			return nil, err
+		}
+	}
+	return sizes, nil
+}
+
+// ParseSize reads entries ("5,000", "5k", "1e6"), bytes ("64MB", "1.5GiB"), or a
 // share of the trace's distinct keys ("5%") or of their bytes ("5%B").
 func ParseSize(text string) (Size, error) {
 	lower := strings.ToLower(strings.TrimSpace(text))
+	if grouped.MatchString(lower) {
+		lower = strings.NewReplacer(",", "", " ", "").Replace(lower)
+	}
 	digits := strings.TrimRight(lower, "%bgikmt")
 	size, known := units[lower[len(digits):]]
 	n, err := strconv.ParseFloat(strings.TrimSpace(digits), 64)
@@ -61,7 +85,10 @@ func ParseSize(text string) (Size, error) {
 		return Size{}, fmt.Errorf("size %q is not entries (5000, 1e6), bytes (64MB, 1GiB) or a share of the working set (5%%, 5%%B)", text)
 	}
 	if len(digits) > 1 && digits[0] == '0' && digits[1] != '.' {
-		return Size{}, fmt.Errorf("size %q begins with 0; commas part sizes, so write 5000, not 5,000", text)
+		return Size{}, fmt.Errorf("size %q begins with 0; in a list commas part sizes, so write 5000, not 5,000", text)
+	}
+	if strings.HasSuffix(lower, ".000") {
+		return Size{}, fmt.Errorf("size %q may have a decimal point or mark thousands; write plain digits", text)
 	}
 	if size.amount *= n; size.amount >= 1 && !size.percent && lower != digits {
 		size.amount = math.Round(size.amount)

@@ -38,6 +38,7 @@ const (
 	width, height vg.Length = 640, 380
 	margin        vg.Length = 12
 	pixelsPerInch           = 144
+	titleLines              = 3
 )
 
 // palette is Okabe and Ito's, which colour-blind readers can tell apart.
@@ -68,7 +69,7 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 	if slices.ContainsFunc(report.Results, func(r sim.Result) bool { return r.Unit != unit }) {
 		return errors.New("one chart cannot show sizes both in entries and in bytes")
 	}
-	p, legend := newPlot(printable(title), unit), plot.NewLegend()
+	p, legend := newPlot(unit), plot.NewLegend()
 	legend.Top, legend.Left, legend.Padding, legend.ThumbnailWidth = true, true, 6, 28
 	legend.TextStyle.Font = p.X.Label.TextStyle.Font
 	var lines []plot.Plotter
@@ -89,6 +90,7 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 	page.Fill(page.Path())
 	page = draw.Crop(page, margin, -margin, margin, -margin)
 	beside := min(legend.Rectangle(page).Size().X, width/2)
+	p.Title.Text = wrap(printable(title), p.Title.TextStyle, page.Size().X-beside-margin)
 	p.Draw(draw.Crop(page, 0, -beside-margin, 0, 0))
 	legend.Draw(draw.Crop(page, page.Size().X-beside, 0, 0, -3*margin))
 	var image bytes.Buffer
@@ -105,9 +107,9 @@ func Write(w io.Writer, format Format, title string, report *sim.Report) error {
 	return err
 }
 
-func newPlot(title string, unit sim.Unit) *plot.Plot {
+func newPlot(unit sim.Unit) *plot.Plot {
 	p := plot.New()
-	p.Title.Text, p.Title.Padding = title, margin
+	p.Title.Padding = margin
 	p.Title.TextStyle.Font.Variant = "Sans"
 	p.X.Label.Text, p.Y.Label.Text = "cache size ("+string(unit)+")", "miss ratio (lower is better)"
 	p.X.Scale, p.X.Tick.Marker, p.Y.Tick.Marker = plot.LogScale{}, sizeTicks(unit), plot.TickerFunc(percentTicks)
@@ -129,6 +131,28 @@ func printable(text string) string {
 		}
 		return r
 	}, text)
+}
+
+// wrap breaks a title into lines that fit the room, between words where it can.
+func wrap(title string, style draw.TextStyle, room vg.Length) string {
+	var done []string
+	line := ""
+	for _, r := range title {
+		if r != '\n' && style.Width(line+string(r)) <= room {
+			line += string(r)
+			continue
+		}
+		if len(done) == titleLines-1 {
+			line += "…"
+			break
+		}
+		end := strings.LastIndexAny(line+string(r), " \n")
+		if end <= 0 {
+			end = len(line)
+		}
+		done, line = append(done, line[:end]), strings.TrimLeft(line[end:]+string(r), " \n")
+	}
+	return strings.Join(append(done, line), "\n")
 }
 
 type curve struct {

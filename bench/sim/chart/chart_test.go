@@ -7,6 +7,7 @@ import (
 	"image/png"
 	"io"
 	"log"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -63,4 +64,12 @@ func TestWhatCannotBeDrawnIsRefused(t *testing.T) {
 	require.ErrorContains(t, chart.Write(io.Discard, chart.SVG, "", mixed), "entries and in bytes")
 	require.ErrorContains(t, chart.Write(io.Discard, chart.SVG, "", &sim.Report{}), "no results")
 	require.ErrorContains(t, chart.Write(io.Discard, "gif", "", mixed), "svg or png")
+}
+
+func TestALongTitleIsWrappedAndThenCut(t *testing.T) {
+	point := sim.Result{Policy: "lru", Size: 37, Unit: sim.InEntries}
+	title := strings.TrimSpace(strings.Repeat("many words ", 12))
+	got := labels(t, title, point)
+	assert.Equal(t, title, got[0]+" "+got[1])
+	assert.Regexp(t, `^x{50,99}…$`, labels(t, strings.Repeat("x", 100_000), point)[2])
 }
