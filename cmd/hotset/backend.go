@@ -22,6 +22,9 @@ import (
 const (
 	keyTTL       = time.Hour       // bounds the life of cache keys that a killed run leaves behind
 	probeTimeout = 5 * time.Second // for the server's first answer
+
+	embeddedRoom = 512 << 20 // bytes
+	keyOverhead  = 200       // roughly the bytes that miniredis needs for a key
 )
 
 // redisFlags say which server is L2.
@@ -38,6 +41,8 @@ type backend struct {
 	Name     string `json:"name"` // part of every key that the run writes
 	Tracking bool   `json:"tracking"`
 
+	// room is the most bytes that the run may store, or 0 if the server sees to that.
+	room int
 	// newClient returns a client with connections of its own, as another instance would have.
 	newClient func() redis.UniversalClient
 }
@@ -68,7 +73,7 @@ func (f *redisFlags) with(ctx context.Context, command string, work func(*backen
 			return err
 		}
 		defer mini.Close()
-		b.Embedded = true
+		b.Embedded, b.room = true, embeddedRoom
 		b.newClient = func() redis.UniversalClient { return redis.NewClient(&redis.Options{Addr: mini.Addr()}) }
 		return work(b)
 	}
@@ -138,6 +143,19 @@ func (b *backend) eachMaster(ctx context.Context, fn func(context.Context, *redi
 		return cluster.ForEachMaster(ctx, fn)
 	}
 	return fn(ctx, client.(*redis.Client))
+}
+
+// watchRoom returns a function to call for each value stored. It calls full once the keys outgrow
+// the backend's room.
+func (b *backend) watchRoom(ctx context.Context, client redis.UniversalClient, valueSize int, full func(error)) func() {
+	most := int64(b.room / (valueSize + keyOverhead))
+	var stored atomic.Int64
+	return func() {
+		if b.room > 0 && stored.Add(1)%(most/32+1) == 0 && client.DBSize(ctx).Val() > most {
+			full(fmt.Errorf("the embedded miniredis has room for %s values of %s bytes; give --redis, or fewer keys with --limit",
+				count(most), count(valueSize)))
+		}
+	}
 }
 
 // shortages counts the keys that the servers have evicted and the writes that they have refused

@@ -50,7 +50,7 @@ func (c *demoCmd) Run(ctx context.Context, std streams) error {
 	if err != nil {
 		return err
 	}
-	workload := "generated, Zipf over " + count(uint64(demoWorkload.Keys)) + " keys"
+	workload := "generated, Zipf over " + count(demoWorkload.Keys) + " keys"
 	return c.print(std.out, r, fmt.Sprintf("%s\n%s\n%s\n%s\n", r.text(workload), &r.Instances, &r.Visitors, &r.SignIns))
 }
 

@@ -58,7 +58,7 @@ func (f *experimentFlags) conditions(bar *progress) sim.Conditions {
 
 // load reads the whole trace into memory.
 func (f *traceFlags) load(ctx context.Context, stdin io.Reader, stderr io.Writer) (*trace.Trace, error) {
-	src, err := f.open(stdin, stderr)
+	src, err := f.open(ctx, stdin, stderr)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,6 @@ func paceCollector(tr *trace.Trace) (restore func()) {
 
 // settings says what was run, as the lines above a table.
 func (f *experimentFlags) settings(name string, tr *trace.Trace, r *sim.Report) string {
-	count := func(n int) string { return sim.InEntries.Format(int64(n)) }
 	requests := count(r.Requests)
 	if r.Reads < r.Requests {
 		requests += ", of which " + count(r.Reads) + " read"

@@ -4,11 +4,13 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -63,11 +65,18 @@ func run(ctx context.Context, args []string, std streams) int {
 		return exitUsage
 	}
 	if err := command.Run(std); err != nil {
-		complain(std.err, err)
-		if ctx.Err() != nil {
-			return exitInterrupted
+		if ctx.Err() == nil {
+			complain(std.err, err)
+			return exitFailure
 		}
-		return exitFailure
+		// Errors that were joined have a line each. Only those that the interrupt did not cause are news.
+		for line := range strings.SplitSeq(err.Error(), "\n") {
+			if strings.HasSuffix(line, ctx.Err().Error()) || strings.HasSuffix(line, context.Cause(ctx).Error()) {
+				line = "interrupted"
+			}
+			complain(std.err, errors.New(line))
+		}
+		return exitInterrupted
 	}
 	return 0
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"io"
 
 	"github.com/hotset-cache/hotset/bench/trace"
 )
@@ -19,10 +18,7 @@ func (c *replayCmd) Run(ctx context.Context, std streams) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	if c.Trace == "-" && !isTerminal(std.in) {
-		std.in = untilDone(ctx, std.in)
-	}
-	src, err := c.open(std.in, std.err)
+	src, err := c.open(ctx, std.in, std.err)
 	if err != nil {
 		return err
 	}
@@ -51,15 +47,4 @@ type counted struct {
 func (c counted) Next() (trace.Request, error) {
 	c.bar.add(1)
 	return c.Source.Next()
-}
-
-// untilDone returns a reader of in that fails when ctx ends, even if in is a pipe that has gone quiet.
-func untilDone(ctx context.Context, in io.Reader) io.Reader {
-	r, w := io.Pipe()
-	context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
-	go func() {
-		_, err := io.Copy(w, in)
-		w.CloseWithError(err)
-	}()
-	return r
 }

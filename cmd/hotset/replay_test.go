@@ -79,3 +79,15 @@ func TestReplayOfARealTraceLoadsEachKeyOnce(t *testing.T) {
 	assert.EqualValues(t, whole.Len(), r.Requests)
 	assert.EqualValues(t, whole.Distinct(), r.Loads)
 }
+
+func TestReplayStopsBeforeTheEmbeddedServerTakesAllMemory(t *testing.T) {
+	t.Parallel()
+	src, err := trace.Generate(trace.Workload{Pattern: trace.Loop, Keys: 1000, Requests: 1000})
+	require.NoError(t, err)
+	err = new(redisFlags).with(t.Context(), "replay", func(b *backend) error {
+		b.room = 10_000
+		_, err := traffic{Size: 1, Policy: "adaptive", Workers: 2, ValueSize: 800}.play(t.Context(), b, src)
+		return err
+	})
+	assert.ErrorContains(t, err, "room for 10 values of 800 bytes; give --redis")
+}

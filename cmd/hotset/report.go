@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hotset-cache/hotset/bench/sim"
 	"github.com/hotset-cache/hotset/internal/latency"
 )
 
@@ -73,9 +74,9 @@ func (p *player) report(b *backend, took time.Duration) *report {
 func (r *report) text(workload string) string {
 	w, s := new(strings.Builder), r.Settings
 	fmt.Fprintf(w, "Requests  %s\n", workload)
-	fmt.Fprintf(w, "L1        %s entries, policy %s\n", count(uint64(s.Size)), s.Policy)
+	fmt.Fprintf(w, "L1        %s entries, policy %s\n", count(s.Size), s.Policy)
 	fmt.Fprintf(w, "L2        %s\n", r.Redis)
-	fmt.Fprintf(w, "Origin    simulated, %v a load, values of %s bytes\n\n", s.Origin, count(uint64(s.ValueSize)))
+	fmt.Fprintf(w, "Origin    simulated, %v a load, values of %s bytes\n\n", s.Origin, count(s.ValueSize))
 
 	const columns = "%-12s %11s %7s %9s %9s %9s\n"
 	fmt.Fprintf(w, columns, "", "requests", "share", "p50", "p99", "p99.9")
@@ -101,12 +102,7 @@ func (r *report) text(workload string) string {
 
 func percent(share float64) string { return strconv.FormatFloat(100*share, 'f', 1, 64) + "%" }
 
-func count(n uint64) string {
-	if n < 1000 {
-		return strconv.FormatUint(n, 10)
-	}
-	return fmt.Sprintf("%s,%03d", count(n/1000), n%1000)
-}
+func count[N ~int | int64 | uint64](n N) string { return sim.InEntries.Format(int64(n)) }
 
 // brief keeps three significant digits.
 func brief(d time.Duration) string {

@@ -21,7 +21,7 @@ var curveSizes = strings.Fields("0.5% 1% 2% 3% 5% 7% 10% 15% 20% 30% 50%")
 
 type simCmd struct {
 	Policy []string `placeholder:"NAME" help:"The engine's policies (adaptive, allkeys-lru, allkeys-lfu and Redis's other names) or exact references (lru, s3fifo, arc, opt). Settings follow a colon: allkeys-lfu:samples=10:decay=off."`
-	Size   []string `placeholder:"SIZE" help:"Entries (5000), bytes (64MB), or a share of the distinct keys (5%) or of their bytes (5%B). The default is 1%,5%,20%."`
+	Size   []string `sep:"none" placeholder:"SIZE,..." help:"Entries (5000), bytes (64MB), or a share of the distinct keys (5%) or of their bytes (5%B). The default is 1%,5%,20%."`
 	CSV    bool     `name:"csv" help:"Print CSV."`
 	Plot   string   `placeholder:"FILE" help:"Also draw the miss ratios, in a .svg or .png file."`
 	Title  string   `placeholder:"TEXT" help:"The plot's title. The default is the trace's name."`
@@ -58,12 +58,12 @@ func (c *simCmd) simOptions() (opts sim.Options, err error) {
 	if len(sizes) == 0 && c.Plot != "" {
 		sizes = curveSizes
 	}
-	for _, text := range sizes {
-		size, err := sim.ParseSize(text)
+	for _, list := range sizes {
+		parsed, err := sim.ParseSizes(list)
 		if err != nil {
 			return opts, err
 		}
-		opts.Sizes = append(opts.Sizes, size)
+		opts.Sizes = append(opts.Sizes, parsed...)
 	}
 	if len(opts.Sizes) == 0 {
 		opts.Sizes = sim.DefaultSizes()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/csv"
 	"image/png"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -130,7 +131,8 @@ func TestSimNamesWhatIsWrong(t *testing.T) {
 		"sim missing.txt":                   "missing.txt",
 		"sim .":                             "is a directory",
 		"sim - --policy lur":                "allkeys-lru",
-		"sim - --size 5,000":                "not 5,000",
+		"sim - --size 5,000,1%":             "not 5,000",
+		"sim zipf:keys=5,000":               "not 5,000",
 		"sim - --size 0.05":                 "5%",
 		"sim - --size 1MB":                  "--size-column",
 		"sim - --ttl 1m":                    "--rate",
@@ -165,4 +167,35 @@ func TestSimStopsWhenInterrupted(t *testing.T) {
 	status, out, _ := invoke(ctx, nil, "sim", "zipf:requests=2e9")
 	assert.Equal(t, exitInterrupted, status)
 	assert.Empty(t, out)
+}
+
+func TestAnInterruptEndsTheWaitForAQuietPipe(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	stdin, feed := io.Pipe()
+	defer feed.Close()
+	go func() {
+		io.WriteString(feed, fourKeys)
+		interrupt()
+	}()
+	status, _, errs := invoke(ctx, stdin, "sim", "-")
+	assert.Equal(t, exitInterrupted, status)
+	assert.Equal(t, "hotset: interrupted\n", errs)
+}
+
+func TestASizeMayHaveThousandsSeparators(t *testing.T) {
+	for args, want := range map[string][]int64{
+		"sim - --policy lru --size 1,500,000":            {1_500_000},
+		"sim - --policy lru --size 1,000 --size 100,200": {1000, 100, 200},
+		"tune - --policy random --size 12,500":           {12_500},
+	} {
+		var report sim.Report
+		invokeJSON(t, &report, fourKeys, strings.Fields(args)...)
+		var sizes []int64
+		for _, r := range report.Results {
+			sizes = append(sizes, r.Size)
+		}
+		assert.Equal(t, want, sizes, args)
+	}
+	assert.Contains(t, output(t, fourKeys, "replay - --size 12,500"), "12,500 entries")
+	assert.Contains(t, refusal(t, fourKeys, "replay - --size 5%"), "number of entries")
 }

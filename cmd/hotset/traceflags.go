@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -78,7 +79,7 @@ func (t *openTrace) Close() error {
 }
 
 // open streams the trace, with a progress bar if stderr is a terminal.
-func (f *traceFlags) open(stdin io.Reader, stderr io.Writer) (*openTrace, error) {
+func (f *traceFlags) open(ctx context.Context, stdin io.Reader, stderr io.Writer) (*openTrace, error) {
 	opts, err := f.options()
 	if err != nil {
 		return nil, err
@@ -102,6 +103,9 @@ func (f *traceFlags) open(stdin io.Reader, stderr io.Writer) (*openTrace, error)
 		}
 		in, t.closers = file, []io.Closer{file}
 	}
+	if size < 0 {
+		in = untilDone(ctx, in)
+	}
 	bar := newProgress(stderr, "reading", size)
 	t.closers = append(t.closers, bar)
 	reader, err := trace.NewReader(io.TeeReader(in, bar), opts)
@@ -110,6 +114,17 @@ func (f *traceFlags) open(stdin io.Reader, stderr io.Writer) (*openTrace, error)
 	}
 	t.Source, t.closers = reader, append([]io.Closer{reader}, t.closers...)
 	return t, nil
+}
+
+// untilDone returns a reader of in that fails when ctx ends, even if in is a pipe that has gone quiet.
+func untilDone(ctx context.Context, in io.Reader) io.Reader {
+	r, w := io.Pipe()
+	context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+	go func() {
+		_, err := io.Copy(w, in)
+		w.CloseWithError(err)
+	}()
+	return r
 }
 
 func (f *traceFlags) options() (trace.Options, error) {

@@ -8,12 +8,15 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/alecthomas/kong"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/hotset-cache/hotset/bench/sim"
 	"github.com/hotset-cache/hotset/bench/trace"
 	"github.com/hotset-cache/hotset/engine"
 	"github.com/hotset-cache/hotset/internal/latency"
@@ -25,11 +28,30 @@ var quiet = slog.New(slog.DiscardHandler)
 
 // traffic says how requests are sent through L1, L2 and a made-up origin.
 type traffic struct {
-	Size      int           `json:"size" default:"10000" placeholder:"N" help:"Entries in L1 (default ${default})."`
+	Size      entries       `json:"size" default:"10000" placeholder:"N" help:"Entries in L1 (default ${default})."`
 	Policy    string        `json:"policy" default:"adaptive" placeholder:"NAME" help:"L1's policy: adaptive (the default), or one of Redis's names such as allkeys-lru."`
 	Workers   int           `json:"workers" default:"64" placeholder:"N" help:"Requests in flight (default ${default}). 1 keeps the trace's exact order."`
 	Origin    time.Duration `json:"origin_ns" default:"1ms" placeholder:"DURATION" help:"How long the origin takes to answer (default ${default})."`
 	ValueSize int           `json:"value_size" default:"100" placeholder:"BYTES" help:"The size of every value (default ${default})."`
+}
+
+// entries is a size as sim spells it, but not one that needs the whole trace first.
+type entries int
+
+// Decode implements kong.MapperValue.
+func (e *entries) Decode(ctx *kong.DecodeContext) error {
+	var text string
+	if err := ctx.Scan.PopValueInto("size", &text); err != nil {
+		return err
+	}
+	size, err := sim.ParseSize(text)
+	if err != nil {
+		return err
+	}
+	if *(*int)(e), err = strconv.Atoi(size.String()); err != nil {
+		return fmt.Errorf("replay takes a number of entries, not %s; sim takes shares and bytes", text)
+	}
+	return nil
 }
 
 const (
@@ -40,8 +62,6 @@ const (
 
 func (t *traffic) check() error {
 	switch {
-	case t.Size < 1:
-		return fmt.Errorf("--size is %d, but L1 needs at least one entry", t.Size)
 	case t.Workers < 1 || t.Workers > maxWorkers:
 		return fmt.Errorf("--workers is %d, not from 1 to %d", t.Workers, maxWorkers)
 	case t.Origin < 0 || t.Origin > maxOrigin:
@@ -86,6 +106,8 @@ type player struct {
 	traffic
 	cache *tiered.Cache[uint64, item]
 	ticks atomic.Uint64
+	// storing is told of each value on its way to Redis.
+	storing func()
 
 	reads           [tiers]latency.Histogram
 	writes, deletes latency.Histogram
@@ -93,6 +115,7 @@ type player struct {
 }
 
 func (p *player) Encode(v item) ([]byte, error) {
+	p.storing()
 	data := make([]byte, p.ValueSize)
 	binary.BigEndian.PutUint64(data, v.key)
 	binary.BigEndian.PutUint64(data[8:], v.loaded)
@@ -120,9 +143,12 @@ func (t traffic) play(ctx context.Context, b *backend, src trace.Source) (*repor
 	}
 	p, client := &player{traffic: t}, b.newClient()
 	defer client.Close()
+	playing, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	p.storing = b.watchRoom(playing, client, t.ValueSize, stop)
 	opts := tiered.Options[uint64, item]{
 		Name: b.Name, Redis: client, TTL: keyTTL, Sync: b.sync(), Logger: quiet,
-		MaxEntries: t.Size, Policy: policy, Codec: p, Load: p.load, MaxLoads: t.Workers,
+		MaxEntries: int(t.Size), Policy: policy, Codec: p, Load: p.load, MaxLoads: t.Workers,
 	}
 	if !b.Tracking {
 		opts.MaxLag = keyTTL // nobody else writes these keys, and L1's share should not depend on the pace
@@ -134,7 +160,7 @@ func (t traffic) play(ctx context.Context, b *backend, src trace.Source) (*repor
 
 	shortages := b.shortages(ctx)
 	start := time.Now()
-	if err = p.dispatch(ctx, src); err != nil && ctx.Err() == nil {
+	if err = p.dispatch(playing, src); err != nil && ctx.Err() == nil {
 		return nil, err
 	}
 	r := p.report(b, time.Since(start))

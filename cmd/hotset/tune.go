@@ -66,10 +66,10 @@ func (c *tuneCmd) tuneOptions(clock bool) (opts sim.TuneOptions, err error) {
 		err = errors.New("give --size or --target, not both")
 	case c.Target != "":
 		opts.Target, err = parseRatio(c.Target)
-	case strings.Contains(c.Size, ","):
-		err = fmt.Errorf("--size is %q, but tune takes one size; sim compares several", c.Size)
 	case c.Size != "":
-		opts.Size, err = sim.ParseSize(c.Size)
+		if opts.Size, err = sim.ParseSize(c.Size); err != nil && strings.Contains(c.Size, ",") {
+			err = fmt.Errorf("--size is %q, but tune takes one size; sim compares several", c.Size)
+		}
 	}
 	if err != nil {
 		return opts, err
