@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -29,8 +30,8 @@ func skipped(f reflect.StructField) bool {
 	return f.Name == "_" || f.Tag.Get("json") == "-" || f.Type.Size() == 0
 }
 
-// checkJSON reports the first part of t that encoding/json would drop or change.
-func checkJSON(t reflect.Type) error {
+// CheckJSON reports the first part of t that encoding/json would drop or change.
+func CheckJSON(t reflect.Type) error {
 	return checker{}.check(place{t, true}, t.String())
 }
 
@@ -53,6 +54,11 @@ func (c checker) check(p place, path string) error {
 	if marshals(reflect.PointerTo(t)) {
 		return checkMarshaler(p, path)
 	}
+	if t.Kind() == reflect.Struct && unmarshals(reflect.PointerTo(t)) {
+		if err := checkUnmarshaler(t, path); err != nil {
+			return err
+		}
+	}
 	switch t.Kind() {
 	case reflect.Interface:
 		return fmt.Errorf("%s is an interface, whose dynamic type JSON forgets", path)
@@ -64,7 +70,7 @@ func (c checker) check(p place, path string) error {
 		return c.check(place{t.Elem(), p.addressable}, path)
 	case reflect.Map:
 		if !isJSONKey(t.Key()) {
-			return fmt.Errorf("%s has keys of type %s, which JSON cannot hold", path, t.Key())
+			return fmt.Errorf("%s has keys of type %s, which JSON cannot read back", path, t.Key())
 		}
 		return c.check(place{t.Elem(), false}, path)
 	case reflect.Struct:
@@ -124,18 +130,32 @@ func checkMarshaler(p place, path string) error {
 	case p.t.Kind() != reflect.Struct:
 		return nil
 	}
-	var stored []reflect.StructField
-	for f := range p.t.Fields() {
-		if !skipped(f) {
-			stored = append(stored, f)
-		}
-	}
+	stored := storedFields(p.t)
 	for _, f := range stored {
-		if f.Anonymous && len(stored) > 1 && borrowsMarshaler(p.t, f) {
+		switch {
+		case !f.Anonymous || !borrowsMarshaler(p.t, f):
+		case len(stored) > 1:
 			return fmt.Errorf("%s takes its marshaler from the embedded %s, so JSON drops its other fields", path, f.Type)
+		case f.Type.Kind() == reflect.Struct:
+			return checkMarshaler(place{f.Type, p.addressable}, path+"."+f.Name)
 		}
 	}
 	return nil
+}
+
+// checkUnmarshaler is for a struct that JSON writes field by field, but reads by a method.
+func checkUnmarshaler(t reflect.Type, path string) error {
+	stored := storedFields(t)
+	for _, f := range stored {
+		if f.Anonymous && len(stored) > 1 && (unmarshals(f.Type) || unmarshals(reflect.PointerTo(f.Type))) {
+			return fmt.Errorf("%s may take its unmarshaler from the embedded %s, and JSON would then drop its other fields", path, f.Type)
+		}
+	}
+	return nil
+}
+
+func storedFields(t reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(slices.Collect(t.Fields()), skipped)
 }
 
 // borrowsMarshaler reports whether t marshals as its embedded field f alone.
@@ -157,8 +177,16 @@ func borrowsMarshaler(t reflect.Type, f reflect.StructField) (borrows bool) {
 	return errA == nil && errB == nil && bytes.Equal(a, b)
 }
 
+// isJSONKey reports whether JSON reads a map's key the way it writes it. It
+// always uses UnmarshalText, but ignores the MarshalText of a string.
 func isJSONKey(t reflect.Type) bool {
-	zero := reflect.Zero(t)
-	return t.Kind() == reflect.String || zero.CanInt() || zero.CanUint() ||
-		t.Implements(textMarshaler) && reflect.PointerTo(t).Implements(textUnmarshaler)
+	writes, reads := t.Implements(textMarshaler), reflect.PointerTo(t).Implements(textUnmarshaler)
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.String:
+		return !reads || !reflect.PointerTo(t).Implements(textMarshaler)
+	case zero.CanInt(), zero.CanUint():
+		return writes == reads
+	default:
+		return writes && reads
+	}
 }

@@ -10,7 +10,6 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 )
 
 // A Codec converts between values and the strings that Redis holds. What
@@ -40,7 +39,7 @@ func Plain[V any]() (Codec[V], error) {
 			},
 		}, nil
 	}
-	if err := checkJSON(t); err != nil {
+	if err := CheckJSON(t); err != nil {
 		return Codec[V]{}, err
 	}
 	return Codec[V]{
@@ -104,16 +103,17 @@ func number[N any](get func(reflect.Value) N, set func(reflect.Value, N), format
 	}
 }
 
-// EncodeJSON is json.Marshal, except that it refuses a string that is not
-// UTF-8, where json.Marshal would replace the offending bytes.
+// EncodeJSON is json.Marshal, except that it refuses a value that json.Marshal
+// would change: a string that is not UTF-8, or a time whose offset has seconds.
 func EncodeJSON[V any](v V) ([]byte, error) {
 	data, err := json.Marshal(&v) // by pointer, to reach marshalers with pointer receivers
 	if err != nil {
 		return nil, err
 	}
-	// A replacement is written as this escape, and a real U+FFFD as itself.
-	if bytes.Contains(data, []byte(`\ufffd`)) && hasInvalidText(reflect.ValueOf(v)) {
-		return nil, errors.New("a string is not valid UTF-8, which JSON cannot hold; use []byte")
+	if suspect(data) {
+		if err := checkValue(reflect.ValueOf(&v)); err != nil {
+			return nil, err
+		}
 	}
 	return data, nil
 }
@@ -135,31 +135,4 @@ func hasNull(t reflect.Type) bool {
 	default:
 		return reflect.PointerTo(t).Implements(jsonUnmarshaler)
 	}
-}
-
-// hasInvalidText searches what json.Marshal has just walked, so it meets no cycle.
-func hasInvalidText(v reflect.Value) bool {
-	if !v.IsValid() || marshals(reflect.PointerTo(v.Type())) {
-		return false
-	}
-	switch v.Kind() {
-	case reflect.String:
-		return !utf8.ValidString(v.String())
-	case reflect.Pointer, reflect.Interface:
-		return hasInvalidText(v.Elem())
-	case reflect.Slice, reflect.Array, reflect.Map:
-		for key, elem := range v.Seq2() {
-			if hasInvalidText(key) || hasInvalidText(elem) {
-				return true
-			}
-		}
-	case reflect.Struct:
-		for f, field := range v.Fields() {
-			if (f.IsExported() || f.Anonymous) && !skipped(f) && hasInvalidText(field) {
-				return true
-			}
-		}
-	default:
-	}
-	return false
 }

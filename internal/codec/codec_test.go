@@ -2,6 +2,7 @@ package codec_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
 	"math/big"
 	"net/netip"
@@ -100,6 +101,41 @@ func (oneWay) MarshalText() ([]byte, error)       { return nil, nil }
 func (p *byPointer) MarshalJSON() ([]byte, error) { return json.Marshal(p.n) }
 func (p *byPointer) UnmarshalJSON(b []byte) error { return json.Unmarshal(b, &p.n) }
 
+type (
+	shouted  string
+	hex      int
+	rawText  struct{ text string }
+	Defaults struct{ Retries int }
+	Stamped  struct {
+		time.Time
+		Name string
+	}
+)
+
+func (s shouted) MarshalText() ([]byte, error)  { return []byte(s + "!"), nil }
+func (s *shouted) UnmarshalText(b []byte) error { *s = shouted(b[:len(b)-1]); return nil }
+func (h hex) MarshalText() ([]byte, error)      { return fmt.Appendf(nil, "%x", int(h)), nil }
+func (r *rawText) MarshalText() ([]byte, error) { return []byte(r.text), nil }
+func (r *rawText) UnmarshalText(b []byte) error { r.text = string(b); return nil }
+
+func (d *Defaults) UnmarshalJSON(b []byte) error {
+	type fields Defaults
+	d.Retries = 3
+	return json.Unmarshal(b, (*fields)(d))
+}
+
+func TestValuesThatJSONWouldMangleAreRefused(t *testing.T) {
+	_, err := plain[rawText](t).Encode(rawText{"\xff"})
+	require.ErrorContains(t, err, "UTF-8")
+	storesAs(t, rawText{"\\ufffd"}, `"\\ufffd"`)
+
+	monrovia := time.FixedZone("MMT", -(44*60 + 30))
+	_, err = plain[[]user](t).Encode([]user{{Seen: time.Date(1970, 1, 1, 0, 0, 0, 0, monrovia)}})
+	require.ErrorContains(t, err, "UTC")
+	india := time.Date(1970, 1, 1, 0, 0, 0, 0, time.FixedZone("IST", 330*60))
+	assert.True(t, india.Equal(roundTrip(t, user{Seen: india}).Seen))
+}
+
 func refusal[V any]() error {
 	_, err := codec.Plain[V]()
 	return err
@@ -116,6 +152,13 @@ func TestTypesThatJSONWouldMangleAreRefused(t *testing.T) {
 		"keys of type float64":   refusal[map[float64]int](),
 		"no method to unmarshal": refusal[[]oneWay](),
 		"by value in a map":      refusal[map[string]byPointer](),
+		"codec_test.shouted":     refusal[map[shouted]int](),
+		"codec_test.hex":         refusal[map[hex]int](),
+		"embedded time.Time":     refusal[struct{ Stamped }](),
+		"embedded codec_test.Defaults": refusal[struct {
+			Defaults
+			Name string
+		}](),
 		`both "ID"`: refusal[struct {
 			base
 			ID int
@@ -125,8 +168,9 @@ func TestTypesThatJSONWouldMangleAreRefused(t *testing.T) {
 			Name string
 		}](),
 	} {
-		require.ErrorContains(t, err, says)
+		t.Run(says, func(t *testing.T) { require.ErrorContains(t, err, says) })
 	}
+	storesAs(t, struct{ Defaults }{Defaults{1}}, `{"Retries":1}`)
 	storesAs(t, []byPointer{{3}}, "[3]")
 }
 
