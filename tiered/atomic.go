@@ -3,6 +3,7 @@ package tiered
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,6 +15,11 @@ import (
 
 // Update waits a random time after losing a race. Its limit doubles between these.
 const minBackoff, maxBackoff = 100 * time.Microsecond, 20 * time.Millisecond
+
+// maxUpdateLoads is how often Update loads a key whose value Redis then lacks.
+const maxUpdateLoads = 5
+
+var errLoadsLost = fmt.Errorf("%w: it refuses the loaded value, or the key is deleted faster than it loads", ErrUnavailable)
 
 // SetIfAbsent is Set for a key that has no value in Redis, and reports whether
 // it stored value. It does not ask the loader.
@@ -103,6 +109,9 @@ func (c *Cache[K, V]) GetAndDelete(ctx context.Context, key K) (value V, err err
 // a value keeps its deadline, unless Options.TTLOf is set.
 func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(old V, found bool) (V, error)) (V, error) {
 	var none V
+	if c.readOnly {
+		return none, ErrReadOnly
+	}
 	for backoff := minBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		value, stored, err := c.updateOnce(ctx, key, fn)
 		if err != nil {
@@ -119,29 +128,40 @@ func (c *Cache[K, V]) Update(ctx context.Context, key K, fn func(old V, found bo
 	}
 }
 
+// readLoaded is readRedis after a load, if the key needs one. The loader's answer
+// counts only by way of Redis, or it could undo a Delete that cancelled its lease.
+func (c *Cache[K, V]) readLoaded(ctx context.Context, key K) (seen wire.Value, r tier.Reply[V], err error) {
+	for loads, absent := 0, false; ; loads++ {
+		if seen, err = c.readRedis(ctx, key); err != nil {
+			return seen, r, err
+		}
+		r = c.layout.Answer(nil, []wire.Value{seen})
+		switch {
+		case r.State == tier.Found, r.State == tier.Absent, absent && r.State != tier.Leased:
+			return seen, r, nil
+		case !c.layout.loads:
+			return seen, r, c.blame(key, r.Err)
+		case loads == maxUpdateLoads:
+			return seen, r, tier.KeyError(seen.Key, errLoadsLost)
+		}
+		value, err := c.tier.Refetch(ctx, key)
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return seen, r, err
+		}
+		absent = err != nil || c.tier.TTLFor(key, value) == 0
+	}
+}
+
 func (c *Cache[K, V]) updateOnce(ctx context.Context, key K, fn func(V, bool) (V, error)) (value V, stored bool, err error) {
-	seen, err := c.readRedis(ctx, key)
+	seen, r, err := c.readLoaded(ctx, key)
 	if err != nil {
 		return value, false, err
 	}
-	r := c.layout.Answer(nil, []wire.Value{seen})
-	old, found := r.Value, r.State == tier.Found
-	switch {
-	case found || r.State == tier.Absent:
-	case c.tier.Loads():
-		// A load that stores its answer changes the key, so the next round uses
-		// it. One that stores nothing leaves the key as seen, and this round goes on.
-		old, err = c.tier.Refetch(ctx, key)
-		if found = err == nil; !found && !errors.Is(err, ErrNotFound) {
-			return value, false, err
-		}
-		if again, err := c.readRedis(ctx, key); err != nil || r.State == tier.Leased || again.Found != seen.Found || again.Data != seen.Data {
-			return value, false, err
-		}
-	case r.State == tier.Damaged:
-		return value, false, c.blame(key, r.Err)
+	found := r.State == tier.Found
+	if found {
+		value = r.Value
 	}
-	if value, err = fn(old, found); err != nil {
+	if value, err = fn(value, found); err != nil {
 		return value, false, err
 	}
 	redisKey, encoded, err := c.encode(key, value)
@@ -149,7 +169,7 @@ func (c *Cache[K, V]) updateOnce(ctx context.Context, key K, fn func(V, bool) (V
 		return value, false, err
 	}
 	args := []any{redisKey, encoded, keepTTL}
-	if r.State != tier.Found || c.ownTTL {
+	if !found || c.ownTTL {
 		args[2] = tier.Millis(c.tier.TTLFor(key, value))
 	}
 	if seen.Found {

@@ -185,3 +185,37 @@ func TestSlidingNeverRevivesADeletedKey(t *testing.T) {
 	awaitNotices(t, c)
 	wantError(t, c, "k", tiered.ErrNotFound)
 }
+
+func TestUpdateDoesNotStoreALoadThatADeleteCancelled(t *testing.T) {
+	t.Parallel()
+	rdb, ctx, src := redistest.Start(t).Client(), t.Context(), newSource("old")
+	src.first = newGate(t)
+	c := open(t, rdb, textOptions{Load: src.load})
+	updated := make(chan answer, 1)
+	go func() {
+		v, err := c.Update(ctx, "k", appendX)
+		updated <- answer{v, err}
+	}()
+	src.first.await(t, 1)
+	src.set("new")
+	require.NoError(t, c.Delete(ctx, "k"))
+	src.first.open()
+	assert.Equal(t, answer{value: "newx"}, receive(t, updated))
+	assert.Equal(t, "newx", rdb.Get(ctx, "c:k").Val())
+}
+
+func TestUpdateEndsWhenALoadLeavesNothingInRedis(t *testing.T) {
+	t.Parallel()
+	rdb, ctx, load := redistest.Start(t).Client(), t.Context(), newSource("v").load
+	_, err := open(t, rdb, textOptions{Load: load, ReadOnly: true}).Update(ctx, "k", appendX)
+	require.ErrorIs(t, err, tiered.ErrReadOnly)
+
+	expired := func(_, v string) time.Duration { return map[string]time.Duration{"x": time.Hour}[v] }
+	got, err := open(t, rdb, textOptions{Load: load, TTLOf: expired}).Update(ctx, "expired", appendX)
+	require.NoError(t, err)
+	assert.Equal(t, "x", got)
+
+	require.NoError(t, rdb.ConfigSet(ctx, "maxmemory", "1").Err())
+	_, err = open(t, rdb, textOptions{Load: load}).Update(ctx, "k", appendX)
+	require.ErrorIs(t, err, tiered.ErrUnavailable)
+}

@@ -111,7 +111,7 @@ type Options[K Key, V any] struct {
 	// to Redis, and keeps a loader's answers in L1 for MaxLag.
 	ReadOnly bool
 	// WriteAround leaves a written key out of L1 until it is read. Otherwise
-	// a value of up to 10 KiB returns there in the background.
+	// it returns there in the background.
 	WriteAround bool
 
 	// MaxElements is the most keys in one command. The default is 200.

@@ -348,3 +348,19 @@ func TestRaces(t *testing.T) {
 	assert.Zero(t, staleCopies.Load(), "stale copies")
 	assert.Zero(t, staleFills.Load(), "stale fills")
 }
+
+func TestACallerDoesNotShareAReadOfAKeyThatHasSinceExpired(t *testing.T) {
+	t.Parallel()
+	rdb, proxy := behindProxy(t)
+	c, ctx := open(t, proxy.Client(unhurried), textOptions{Sync: tiered.SyncExpiry, MaxLag: time.Hour}), t.Context()
+	wantError(t, c, "other", tiered.ErrNotFound) // connects
+	reply := proxy.HoldReplies(redistest.First(redistest.Key("c:k", "get")))
+	require.NoError(t, rdb.Set(ctx, "c:k", "v", 200*time.Millisecond).Err())
+	early := getLater(ctx, c, "k")
+	reply.Wait()
+	soon(t, "the key expires", func() bool { return rdb.Exists(ctx, "c:k").Val() == 0 })
+
+	time.AfterFunc(50*time.Millisecond, reply.Release)
+	wantError(t, c, "k", tiered.ErrNotFound)
+	receive(t, early)
+}

@@ -45,9 +45,10 @@ var (
 // A Cache holds values of type V under the Redis keys that start with its name.
 // It is safe for concurrent use, and every call returns by its context's deadline.
 type Cache[K Key, V any] struct {
-	tier   *tier.Cache[K, V]
-	layout *layout[V]
-	ownTTL bool // values set their lifetimes
+	tier     *tier.Cache[K, V]
+	layout   *layout[V]
+	ownTTL   bool // values set their lifetimes
+	readOnly bool
 }
 
 // As in engine, an instance here lets the compiler inline the hit path into users' instances.
@@ -74,7 +75,7 @@ func New[K Key, V any](ctx context.Context, o Options[K, V]) (*Cache[K, V], erro
 	if err != nil {
 		return nil, fmt.Errorf("tiered: %w", err)
 	}
-	return &Cache[K, V]{tier: t, layout: l, ownTTL: o.TTLOf != nil}, nil
+	return &Cache[K, V]{tier: t, layout: l, ownTTL: o.TTLOf != nil, readOnly: o.ReadOnly}, nil
 }
 
 // Get returns key's value from L1, Redis or the loader, or ErrNotFound. The
@@ -114,11 +115,7 @@ func (c *Cache[K, V]) set(ctx context.Context, key K, value V, ttl time.Duration
 	if err != nil {
 		return err
 	}
-	cmd := setCmd(ctx, redisKey, stored, ttl)
-	if len(stored) > tier.BigValue { // fetching it back unasked would cost more than a miss does
-		return c.tier.WriteAround(ctx, []K{key}, cmd)
-	}
-	return c.tier.Write(ctx, []K{key}, cmd)
+	return c.tier.Write(ctx, []K{key}, setCmd(ctx, redisKey, stored, ttl))
 }
 
 func setCmd(ctx context.Context, key, stored string, ttl time.Duration) redis.Cmder {
@@ -148,17 +145,12 @@ func (c *Cache[K, V]) encode(key K, value V) (redisKey, stored string, err error
 // ErrOutcomeUnknown, any of the keys may have been written.
 func (c *Cache[K, V]) SetMany(ctx context.Context, values map[K]V) error {
 	keys, cmds := make([]K, 0, len(values)), make([]redis.Cmder, 0, len(values))
-	bytes := 0
 	for key, value := range values {
 		redisKey, stored, err := c.encode(key, value)
 		if err != nil {
 			return err
 		}
 		keys, cmds = append(keys, key), append(cmds, setCmd(ctx, redisKey, stored, c.tier.TTLFor(key, value)))
-		bytes += len(stored)
-	}
-	if bytes > tier.BigValue*len(keys) { // as in set
-		return c.tier.WriteAround(ctx, keys, cmds...)
 	}
 	return c.tier.Write(ctx, keys, cmds...)
 }
@@ -176,6 +168,7 @@ func (c *Cache[K, V]) DeletePrefix(ctx context.Context, prefix string) error {
 }
 
 // Warm reads keys into L1 at Options.BulkRate, loading those that Redis lacks.
+// When it returns they are there, as far as L1 has room.
 func (c *Cache[K, V]) Warm(ctx context.Context, keys []K) error { return c.tier.Warm(ctx, keys) }
 
 // Observe calls fn with a hash of each key that is read, until stop is called.

@@ -334,3 +334,24 @@ func TestCloseEndsLoadsAndLeavesNothing(t *testing.T) {
 	}
 	wantError(t, c, "held", tiered.ErrClosed)
 }
+
+func TestOneNameMayExtendAnother(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := redistest.Start(t).Client(), t.Context()
+	shop, users := open(t, rdb, textOptions{Name: "shop"}), open(t, rdb, textOptions{Name: "shop:user"})
+	require.NoError(t, errors.Join(shop.Set(ctx, "7", "shelf"), users.Set(ctx, "7", "ada")))
+	hold(t, shop, "7")
+	hold(t, shop, "user:7")
+	hold(t, users, "7")
+
+	require.NoError(t, users.Set(ctx, "7", "bob"))
+	soonValue(t, shop, "user:7", "bob")
+	require.NoError(t, shop.Set(ctx, "user:7", "eve"))
+	soonValue(t, users, "7", "eve")
+	require.NoError(t, users.DeletePrefix(ctx, ""))
+	wantValue(t, shop, "7", "shelf")
+
+	require.NoError(t, errors.Join(users.Close(), rdb.Set(ctx, "shop:7", "aisle", 0).Err()))
+	soonValue(t, shop, "7", "aisle")
+	assert.Zero(t, shop.Stats().Resets)
+}

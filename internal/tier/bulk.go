@@ -18,9 +18,15 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys []K) error {
 		if err := wire.Wait(ctx, c.bulk, len(chunk)); err != nil {
 			return errors.Join(failure, err)
 		}
-		err := Run(ctx, c.Read(chunk, func(K, V) {}))
+		found := make([]K, 0, len(chunk))
+		err := Run(ctx, c.Read(chunk, func(k K, _ V) { found = append(found, k) }))
 		if errors.Is(err, errs.ErrClosed) || errors.Is(err, errs.ErrUnavailable) {
 			return err
+		}
+		// A load leaves no copy, and the echo of a recent write is about to drop one.
+		_ = c.AwaitNotices(ctx) // without a link, copies are timed
+		if c.fetchBack(ctx, found); ctx.Err() != nil {
+			return errors.Join(failure, ctx.Err())
 		}
 		if failure == nil {
 			failure = err

@@ -62,11 +62,12 @@ type Cache[K wire.Key, V any] struct {
 
 	redisAway, loaderFails condition
 
-	slots   chan struct{} // one for each running load
-	bulk    *rate.Limiter // keys
-	refills backlog[K]
-	slides  backlog[K]
-	debts   debts[K]
+	slots     chan struct{} // one for each running load
+	bulk      *rate.Limiter // keys
+	refills   backlog[K]
+	refilling chan struct{} // held by fetchBack
+	slides    backlog[K]
+	debts     debts[K]
 
 	open      context.Context // ends when Close begins
 	stop      context.CancelFunc
@@ -99,7 +100,7 @@ func New[K wire.Key, V any](ctx context.Context, cfg Config[K, V]) (*Cache[K, V]
 	c.direct = cfg.Shared || c.plan.Flat()
 	c.refills = backlog[K]{spawn: c.spawn, work: c.refill}
 	c.slides = backlog[K]{spawn: c.spawn, work: c.slide}
-	c.debts.turn = make(chan struct{}, 1)
+	c.refilling, c.debts.turn = make(chan struct{}, 1), make(chan struct{}, 1)
 	c.open, c.stop = context.WithCancel(context.Background())
 	c.lingering, c.abort = context.WithCancel(context.Background())
 	for _, step := range []func() error{c.counts.init, c.connect, c.openL1} {

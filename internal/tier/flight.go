@@ -36,7 +36,11 @@ type flight[K comparable, V any] struct {
 	done      chan struct{}   // closed on landing; made only if someone has to wait
 	dropped   chan struct{}   // closed when it stops being current; made only while it waits for a lease
 	followers []*flight[K, V] // they land as it does
+	stirred   chan struct{}   // set once it waits for a slot
+	callers   int32           // on board, and still waiting
+	asked     bool            // its leader is one of them, and no refill
 	fetched   bool            // Redis has answered or failed
+	lent      bool            // a loader waits for it, so it needs no slot
 
 	// Owned by whoever drives the flight, and readable once it has landed.
 	began int64  // what it learns was true at this time or later
@@ -83,8 +87,12 @@ func (c *Cache[K, V]) board(ctx context.Context, k K, spare *flight[K, V], now i
 			s.flights = map[K]*flight[K, V]{}
 		}
 		s.flights[f.key] = f
+		f.asked = ctx != nil
 	} else if ctx != nil {
 		f.expectWait()
+	}
+	if ctx != nil {
+		f.callers++
 	}
 	if f.ctx == nil {
 		f.ctx = ctx
@@ -164,7 +172,7 @@ func (c *Cache[K, V]) fail(err error, flights ...*flight[K, V]) {
 // redeem waits for t's flight, which a leader must have settled, and returns
 // the caller's result, unless the caller has to try again.
 func (c *Cache[K, V]) redeem(ctx context.Context, t ticket[K, V]) (v V, retry bool, err error) {
-	if err := t.wait(ctx); err != nil {
+	if err := c.wait(ctx, t.flight); err != nil {
 		v, err = c.failed(t.key, err)
 		return v, false, err
 	}
@@ -175,9 +183,10 @@ func (c *Cache[K, V]) redeem(ctx context.Context, t ticket[K, V]) (v V, retry bo
 	}
 	// A flight may be too old for a caller although nothing has dropped it:
 	//  1. It reads v1, and its reply is slow.
-	//  2. Someone writes v2 or flushes, and no notice names the key.
-	//  3. MaxLag later, or in a new epoch, the caller boards.
-	if t.retry || t.boarded > later(t.began, c.cfg.MaxLag) || !t.local && t.boardedIn != t.epoch {
+	//  2. Someone writes v2 or flushes, or v1 expires, and no notice names the key.
+	//  3. MaxLag later, in a new epoch or after that expiry, the caller boards.
+	expired := t.hit && !notFound && t.boarded > t.item.expires
+	if t.retry || expired || t.boarded > later(t.began, c.cfg.MaxLag) || !t.local && t.boardedIn != t.epoch {
 		return v, true, nil
 	}
 	if t.hit {
@@ -197,7 +206,7 @@ func (c *Cache[K, V]) failed(k K, err error) (V, error) {
 	return c.staleOr(k, err)
 }
 
-func (f *flight[K, V]) wait(ctx context.Context) error {
+func (c *Cache[K, V]) wait(ctx context.Context, f *flight[K, V]) error {
 	if f.done == nil {
 		return nil
 	}
@@ -206,6 +215,9 @@ func (f *flight[K, V]) wait(ctx context.Context) error {
 		return nil
 	default:
 	}
+	if err := c.lendSlot(ctx, f); err != nil {
+		return err
+	}
 	select {
 	case <-f.done:
 		return nil
@@ -213,6 +225,7 @@ func (f *flight[K, V]) wait(ctx context.Context) error {
 	}
 	f.shard.mu.Lock()
 	defer f.shard.mu.Unlock()
+	f.leave()
 	if !f.fetched {
 		return fmt.Errorf("%w: %w", errs.ErrUnavailable, ctx.Err())
 	}

@@ -195,12 +195,13 @@ func (c *Cache[K, V]) publish(jobs []*job[K, V], answers []loaded[V]) {
 	ctx, cancel := context.WithTimeout(c.lingering, storePatience)
 	defer cancel()
 	var stored []K
+	var size int
 	var releases []*redis.Cmd
 	for n, result := range c.attempt(ctx, cmds) {
 		j, a := jobs[leased[n]], &answers[leased[n]]
 		switch {
 		case result.applied && a.err == nil:
-			stored = append(stored, j.key)
+			stored, size = append(stored, j.key), size+a.size
 		case result.err != nil && a.fill != nil && ctx.Err() == nil:
 			// A Redis that is out of memory refuses the value, but lets the lease go.
 			releases = append(releases, c.cfg.Leaser.Release(j.redisKey, j.token))
@@ -213,5 +214,5 @@ func (c *Cache[K, V]) publish(jobs []*job[K, V], answers []loaded[V]) {
 		j.item.terms = c.termsFor(j.flight, a.ttl)
 		c.land(j.flight, j.local && a.fill != nil)
 	}
-	c.refills.add(stored)
+	c.refills.add(stored, size)
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/hotset-cache/hotset/internal/errs"
-	"github.com/hotset-cache/hotset/internal/wire"
 )
 
 // maxLoadBatch is the most keys that one call of LoadMany gets.
@@ -27,12 +26,10 @@ type job[K comparable, V any] struct {
 type loaded[V any] struct {
 	item item[V]
 	fill Fill
+	size int // encoded bytes
 	ttl  time.Duration
 	err  error // errs.ErrNotFound comes with a fill too
 }
-
-// inLoad marks the context of a load with its cache.
-type inLoad[K wire.Key, V any] struct{ cache *Cache[K, V] }
 
 // consultOrigin continues a flight that got no value from Redis, in a cache
 // with a loader. It returns a job unless someone else is loading, or nobody asks.
@@ -43,7 +40,10 @@ func (c *Cache[K, V]) consultOrigin(f *flight[K, V], r *Reply[V], leaderLeft boo
 	f.shard.mu.Lock()
 	f.fetched = true
 	caller := f.ctx
-	if caller == nil || leaderLeft && f.done == nil {
+	if leaderLeft && f.asked {
+		f.leave()
+	}
+	if f.callers == 0 {
 		f.retire() // before the lock is released, or a caller could board and get nothing
 		f.shard.mu.Unlock()
 		return nil, false
@@ -82,9 +82,8 @@ func (c *Cache[K, V]) load(jobs []*job[K, V]) {
 		return
 	}
 	// The slot comes before the lease, so that a queue here does not hold up other instances.
-	free, err := c.takeSlot(ctx)
-	if err != nil {
-		c.failJobs(err, jobs)
+	jobs, free := c.takeSlot(ctx, jobs)
+	if len(jobs) == 0 {
 		return
 	}
 	if jobs = c.claim(jobs); len(jobs) == 0 {
@@ -149,37 +148,6 @@ func keysOf[K comparable, V any](jobs []*job[K, V]) []K {
 	return keys
 }
 
-// takeSlot waits for a place among MaxLoads, and returns the function that frees it.
-func (c *Cache[K, V]) takeSlot(ctx context.Context) (free func(), err error) {
-	if ctx.Value(inLoad[K, V]{c}) != nil {
-		// A loader that reads its own cache has a slot. If all did and waited, none would finish.
-		return func() {}, nil
-	}
-	if c.trySlot() {
-		return c.freeSlot, nil
-	}
-	select {
-	case c.slots <- struct{}{}:
-		return c.freeSlot, nil
-	case <-c.open.Done():
-		return nil, errs.ErrClosed
-	case <-time.After(c.cfg.LoadTimeout):
-		return nil, fmt.Errorf("all %d loads that MaxLoads allows were running for %v: %w",
-			c.cfg.MaxLoads, c.cfg.LoadTimeout, context.DeadlineExceeded)
-	}
-}
-
-func (c *Cache[K, V]) trySlot() bool {
-	select {
-	case c.slots <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (c *Cache[K, V]) freeSlot() { <-c.slots }
-
 // complete reads the origin for jobs, stores its answers and lands them. It
 // calls free when the loader returns, however late, so that MaxLoads protects
 // the origin even from loaders that ignore their context.
@@ -192,9 +160,9 @@ func (c *Cache[K, V]) complete(ctx context.Context, jobs []*job[K, V], free func
 	}
 	c.counts.loads.Add(uint64(len(keys)))
 	var answers []loaded[V]
-	err := c.supervise(context.WithValue(ctx, inLoad[K, V]{c}, true), "the loader", c.renewal(jobs), func(ctx context.Context) (err error) {
+	err := c.supervise(ctx, "the loader", c.renewal(jobs), func(ctx context.Context) (err error) {
 		defer free()
-		answers, err = c.readOrigin(ctx, keys)
+		answers, err = c.readOrigin(c.asLoader(ctx, keys), keys)
 		return err
 	})
 	c.sawLoad(err)
@@ -243,7 +211,7 @@ func (c *Cache[K, V]) encode(k K, v V, found bool) loaded[V] {
 	if err != nil {
 		return loaded[V]{err: KeyError(c.Key(k), err)}
 	}
-	return loaded[V]{item: it, fill: fill, ttl: c.TTLFor(k, v)}
+	return loaded[V]{item: it, fill: fill, size: r.Size, ttl: c.TTLFor(k, v)}
 }
 
 // supervise runs a function of the user's on a goroutine of its own, and

@@ -3,7 +3,6 @@ package tier
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,59 +11,16 @@ import (
 )
 
 const (
-	// maxBacklog is how many keys may wait for one kind of background work.
-	maxBacklog = 1 << 16
 	// refillDelay lets a writer's next writes join the same refill.
 	refillDelay = time.Millisecond
-	// After each batch, a refill rests for restFactor times as long, up to maxRest.
-	// Callers then keep most of Redis for themselves: in a storm of writes, a key
-	// that is written many times is fetched once, and some keys not at all.
+	// While writes keep coming, a refill rests after each batch for restFactor times
+	// as long, up to maxRest. Callers then keep most of Redis for themselves, and a
+	// key that is written many times is fetched once.
 	restFactor = 4
 	maxRest    = 100 * time.Millisecond
 	// slideSteps: a sliding key is extended once this fraction of its TTL has passed.
 	slideSteps = 10
 )
-
-// A backlog hands keys to work in batches, on a goroutine that runs only while
-// there are any. When it is full it ignores keys, so the work must be optional.
-type backlog[K any] struct {
-	spawn func(func()) bool
-	work  func(take func() []K)
-
-	mu      sync.Mutex
-	keys    []K
-	running bool
-}
-
-func (b *backlog[K]) add(keys []K) {
-	if len(keys) == 0 {
-		return
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.keys = append(b.keys, keys[:min(len(keys), maxBacklog-len(b.keys))]...)
-	if !b.running {
-		b.running = b.spawn(b.run)
-	}
-}
-
-func (b *backlog[K]) run() {
-	for more := true; more; {
-		b.work(b.take)
-		b.mu.Lock()
-		b.running = len(b.keys) > 0
-		more = b.running
-		b.mu.Unlock()
-	}
-}
-
-func (b *backlog[K]) take() []K {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	keys := b.keys
-	b.keys = nil
-	return keys
-}
 
 // refill copies keys that this instance has written into L1. The writer cannot
 // leave the value there itself:
@@ -79,20 +35,33 @@ func (c *Cache[K, V]) refill(take func() []K) {
 		return
 	}
 	for chunk := range slices.Chunk(keys, maxLoadBatch) {
-		began := time.Now()
-		chunk = slices.DeleteFunc(chunk, func(k K) bool {
-			it, held := c.values.Peek(k)
-			return held && c.good(&it.terms)
-		})
-		//nolint:staticcheck // a nil context asks for no load
-		if _, led := c.boardAll(nil, chunk); len(led) > 0 {
-			var round trips
-			c.embark(round.to(c.master), led)
-			round.send(c.open)
-		}
-		if !c.sleep(min(restFactor*time.Since(began), maxRest)) {
+		began, writes := time.Now(), c.refills.adds.Load()
+		c.fetchBack(c.open, chunk)
+		busy := c.refills.adds.Load() != writes
+		if c.closed.Load() || busy && !c.sleep(min(restFactor*time.Since(began), maxRest)) {
 			return
 		}
+	}
+}
+
+// fetchBack copies into L1 those of keys that it lacks, loads none, and spoils
+// the slice. Calls take turns, so that none returns while another still fetches its keys.
+func (c *Cache[K, V]) fetchBack(ctx context.Context, keys []K) {
+	select {
+	case c.refilling <- struct{}{}:
+		defer func() { <-c.refilling }()
+	case <-ctx.Done():
+		return
+	}
+	keys = slices.DeleteFunc(keys, func(k K) bool {
+		it, held := c.values.Peek(k)
+		return held && c.good(&it.terms)
+	})
+	//nolint:staticcheck // a nil context asks for no load
+	if _, led := c.boardAll(nil, keys); len(led) > 0 {
+		var round trips
+		c.embark(round.to(c.master), led)
+		round.send(ctx)
 	}
 }
 
@@ -113,7 +82,7 @@ func (c *Cache[K, V]) planUpkeep(f *flight[K, V]) {
 		f.shard.mu.Unlock()
 		if read && t.due <= f.began {
 			c.postpone(t, f.began)
-			c.slides.add([]K{f.key})
+			c.slides.add([]K{f.key}, 0)
 		}
 	}
 }
@@ -140,7 +109,7 @@ func (c *Cache[K, V]) attend(ctx context.Context, k K) {
 	switch {
 	case !due:
 	case c.cfg.Slide != nil:
-		c.slides.add([]K{k})
+		c.slides.add([]K{k}, 0)
 	case c.trySlot(): // callers that have nothing come first
 		if !c.spawn(func() { c.refresh(ctx, k) }) {
 			c.freeSlot()

@@ -21,9 +21,20 @@ var ErrReadOnly = errors.New("hotset: the cache is read-only")
 func (c *Cache[K, V]) Write(ctx context.Context, keys []K, cmds ...redis.Cmder) error {
 	err := c.WriteAround(ctx, keys, cmds...)
 	if err == nil && !c.cfg.WriteAround {
-		c.refills.add(keys)
+		c.refills.add(keys, payload(cmds))
 	}
 	return err
+}
+
+// payload returns about how many bytes cmds store.
+func payload(cmds []redis.Cmder) (size int) {
+	for _, cmd := range cmds {
+		for _, arg := range cmd.Args() {
+			text, _ := arg.(string)
+			size += len(text)
+		}
+	}
+	return size
 }
 
 // WriteAround is Write without the refill of L1, for keys that are unlikely to be read next.
