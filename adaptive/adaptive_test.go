@@ -195,3 +195,31 @@ func TestKeysThatWereOncePopularDoNotStay(t *testing.T) {
 	assert.Zero(t, left(adaptive.New()))
 	assert.Greater(t, left(lfu.New(lfu.Options{DecayTime: lfu.NoDecay})), size/10, "the workload is a trap for counters")
 }
+
+func TestItLearnsFromCompute(t *testing.T) {
+	t.Parallel()
+	const size = 1000
+	r, sessions := rand.New(rand.NewPCG(4, 4)), make([]uint64, size*6/10)
+	keys := requests(30*size, func(i int) uint64 {
+		s := &sessions[r.IntN(len(sessions))]
+		if *s == 0 || r.IntN(6) == 0 {
+			*s = uint64(i + 1)
+		}
+		return *s
+	})
+	want := hitRatio(t, open(t, adaptive.New(), options{MaxEntries: size}), keys)
+	for _, onHit := range []engine.Action{engine.Keep, engine.Store} {
+		c, hits := open(t, adaptive.New(), options{MaxEntries: size}), 0
+		for _, key := range keys {
+			_, err := c.Compute(key, func(v struct{}, found bool) (struct{}, engine.Action) {
+				if found {
+					hits++
+					return v, onHit
+				}
+				return v, engine.Store
+			})
+			require.NoError(t, err)
+		}
+		assert.InDelta(t, want, 100*float64(hits)/float64(len(keys)), 0.5)
+	}
+}

@@ -46,7 +46,7 @@ func borrowBallot() *ballot {
 func (t *table[K, V]) prefetch(hash uint64) (sum uint32) {
 	home := t.home(hash)
 	if t.dues != nil {
-		sum = math.Float32bits(t.dues[home])
+		sum = uint32(t.dues[home])
 	}
 	next := t.next(home)
 	for _, g := range [...]int{home, next, t.next(next), int(t.pool[0] >> 3), int(t.pool[1] >> 3), int(t.pool[2] >> 3)} {
@@ -61,7 +61,7 @@ func (t *table[K, V]) prefetch(hash uint64) (sum uint32) {
 // evict removes the lowest-scoring entry of a sample and the pool, but not the one
 // at spared. It reports false if the table has no other entry in scope.
 func (c *Cache[K, V]) evict(t *table[K, V], hash uint64, spared position, j *job[K, V]) bool {
-	if c.traits.Scope == policy.NoKeys || c.traits.Scope == policy.VolatileKeys && t.dues == nil {
+	if !c.mayEvictFrom(t) {
 		return false
 	}
 	if t.depth >= earlyDepth {
@@ -84,6 +84,11 @@ func (c *Cache[K, V]) evict(t *table[K, V], hash uint64, spared position, j *job
 		t.fit, t.low = wantsTight, math.MaxInt
 	}
 	return true
+}
+
+// mayEvictFrom saves searching a whole table that has nothing in scope.
+func (c *Cache[K, V]) mayEvictFrom(t *table[K, V]) bool {
+	return c.traits.Scope != policy.NoKeys && (c.traits.Scope != policy.VolatileKeys || t.timed > 0)
 }
 
 // sample fills the ballot with the entries from hash's home onwards, and returns

@@ -7,12 +7,17 @@ func (c *Cache[K, V]) SpoilHash() { c.hasher.secrets[2] = 0 }
 
 // Tables returns the number of tables, and the most entries in one.
 func (c *Cache[K, V]) Tables() (n, largest int) {
-	for from := uint64(0); n == 0 || from != 0; n++ {
+	c.eachTable(func(t *table[K, V]) { n, largest = n+1, max(largest, t.count) })
+	return n, largest
+}
+
+func (c *Cache[K, V]) eachTable(fn func(*table[K, V])) {
+	for from, first := uint64(0), true; first || from != 0; first = false {
 		t := c.tables.lock(from)
-		from, largest = t.end(), max(largest, t.count)
+		fn(t)
+		from = t.end()
 		t.mu.Unlock()
 	}
-	return n, largest
 }
 
 // CheckInvariants compares the bookkeeping of an idle cache with its entries.
@@ -36,20 +41,21 @@ func (c *Cache[K, V]) CheckInvariants() error {
 }
 
 func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
-	count, overflow := 0, make([]uint64, len(t.groups))
+	count, timed, overflow := 0, int32(0), make([]uint64, len(t.groups))
 	for p, e := range t.all {
 		k := c.hasher.probe(e.key())
 		hash := k.hash
 		if _, found := t.find(k, e.key()); found != p || c.tables.table(hash) != t {
 			return fmt.Errorf("key %v is at %d but is found at %d", e.key(), p, found)
 		}
-		if e.timing() == timedMark && (e.deadline() < t.due || float64(e.deadline()) < float64(t.dues[p.group()])) {
+		if e.timing() == timedMark && (e.deadline() < t.due || e.deadline() < t.dues[p.group()]) {
 			return fmt.Errorf("key %v expires before its table or group is due", e.key())
 		}
 		for g := t.home(hash); g != p.group(); g = t.next(g) {
 			overflow[g] |= overflowBit(tagOf(hash)) >> overflowShift
 		}
 		count++
+		timed += e.timed()
 		held.entries++
 		held.cost += t.cost(p)
 	}
@@ -58,8 +64,8 @@ func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
 			return fmt.Errorf("group %d has the overflow bits %b, not %b", g, got, want)
 		}
 	}
-	if count != t.count {
-		return fmt.Errorf("the count is %d, not %d", t.count, count)
+	if count != t.count || timed != t.timed {
+		return fmt.Errorf("the counts are %d and %d, not %d and %d", t.count, t.timed, count, timed)
 	}
 	return nil
 }
@@ -67,4 +73,27 @@ func (c *Cache[K, V]) checkTable(t *table[K, V], held *room) error {
 // LockTableOf holds the lock that a write of key needs.
 func (c *Cache[K, V]) LockTableOf(key K) (unlock func()) {
 	return c.tables.lock(c.hasher.probe(key).hash).mu.Unlock
+}
+
+// DueGroups returns how many groups a sweep would open now.
+func (c *Cache[K, V]) DueGroups() (n int) {
+	now := c.clock.Now()
+	c.eachTable(func(t *table[K, V]) {
+		for _, due := range t.dues {
+			if due <= now {
+				n++
+			}
+		}
+	})
+	return n
+}
+
+// TablesToSearch returns how many tables an eviction would look into for a victim.
+func (c *Cache[K, V]) TablesToSearch() (n int) {
+	c.eachTable(func(t *table[K, V]) {
+		if c.mayEvictFrom(t) {
+			n++
+		}
+	})
+	return n
 }

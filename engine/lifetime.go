@@ -78,6 +78,9 @@ func (s *slide) renew(now int64) bool {
 	return false
 }
 
+// timed returns 1 for an entry with a deadline, and otherwise 0.
+func (e entry[K, V]) timed() int32 { return int32(e.timing()+1) >> 1 }
+
 func (e entry[K, V]) deadline() int64 {
 	switch e.timing() {
 	case timedMark:
@@ -133,11 +136,12 @@ func (c *Cache[K, V]) Expire(key K, ttl time.Duration) bool {
 // ExpireAt gives key a deadline, which does not slide, and reports whether key had
 // a value.
 func (c *Cache[K, V]) ExpireAt(key K, deadline time.Time) bool {
-	ttl := deadline.Sub(c.clock.Time())
+	now := c.clock.Time()
+	ttl := deadline.Sub(now)
 	if ttl <= 0 {
 		return c.Expire(key, 0)
 	}
-	return c.retime(key, lifetime{deadline: c.clock.After(ttl)})
+	return c.retime(key, lifetime{deadline: clock.Add(c.clock.At(now), ttl)})
 }
 
 // Persist takes away key's deadline, and reports whether key has a value.

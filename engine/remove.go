@@ -133,9 +133,21 @@ func (c *Cache[K, V]) notify(j *job[K, V]) {
 	if j.first.why == 0 {
 		return
 	}
-	c.callOnRemove(j.first)
-	for _, r := range j.more {
-		c.callOnRemove(r)
+	if len(j.more) == 0 {
+		c.callOnRemove(j.first)
+		return
+	}
+	c.notifyAll(j.first, j.more)
+}
+
+func (c *Cache[K, V]) notifyAll(next removal[K, V], rest []removal[K, V]) {
+	defer func() {
+		if len(rest) > 0 { // OnRemove is ending the goroutine
+			c.notifyAll(rest[0], rest[1:])
+		}
+	}()
+	for c.callOnRemove(next); len(rest) > 0; c.callOnRemove(next) {
+		next, rest = rest[0], rest[1:]
 	}
 }
 

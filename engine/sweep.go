@@ -13,7 +13,8 @@ import (
 // Expired entries are removed in passes over the tables. The cache, each table and
 // each group know a moment before which nothing in them expires, so a pass starts
 // only when something may be due and opens only those groups. A pass goes in short
-// steps, taken by a timer, and by writes that would otherwise evict.
+// steps, taken by a timer, and by writes that would otherwise evict. A write that would
+// make its table grow sweeps that table, so memory does not depend on the timer keeping up.
 const (
 	// The work of one step, where looking at a table is 1.
 	groupWork   = 8
@@ -26,7 +27,9 @@ const (
 
 	// The timer of a cache that was dropped without Close lingers this long at most.
 	maxSleep = 10 * time.Minute
-	// A clock of the user's can jump, so the timer must look in more often.
+	// A clock of the user's can jump, so the timer must look in more often. It can also
+	// stand just short of a deadline for good.
+	minSleepOnUsersClock = minRest
 	maxSleepOnUsersClock = time.Second
 )
 
@@ -34,13 +37,14 @@ type sweeper struct {
 	due    atomic.Int64 // when the next step is wanted
 	cursor uint64       // the hash at which the pass goes on; guarded by Cache.roomMu
 
-	clock    *clock.Clock
-	wake     func() // nil if there is to be no timer
-	maxSleep time.Duration
+	clock              *clock.Clock
+	wake               func() // nil if there is to be no timer
+	minSleep, maxSleep time.Duration
 
 	mu       sync.Mutex // taken last
 	passing  bool
 	earliest int64 // of the deadlines heard of since the last pass began
+	ended    int64 // when the last pass did
 	rested   int64 // no pass begins before this
 	timer    *time.Timer
 }
@@ -50,7 +54,7 @@ func (c *Cache[K, V]) initSweeper(o Options[K, V]) {
 	s.due.Store(clock.Never)
 	s.clock, s.earliest, s.rested, s.maxSleep = c.clock, clock.Never, lapsed, maxSleep
 	if o.Now != nil {
-		s.maxSleep = maxSleepOnUsersClock
+		s.minSleep, s.maxSleep = minSleepOnUsersClock, maxSleepOnUsersClock
 	}
 	if o.Now == nil || o.Seed == 0 {
 		cache := weak.Make(c) // the timer must not keep the cache alive
@@ -68,7 +72,10 @@ func (s *sweeper) expect(deadline int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.earliest = min(s.earliest, deadline)
-	if due := max(s.earliest, s.rested); !s.passing && due < s.due.Load() {
+	if now < s.ended { // the user's clock was set back
+		s.rested = lapsed
+	}
+	if due := max(s.earliest, s.rested); due < s.due.Load() {
 		s.plan(due, now)
 	}
 }
@@ -79,7 +86,7 @@ func (s *sweeper) plan(due, now int64) {
 	if s.wake == nil || due == clock.Never {
 		return
 	}
-	sleep := time.Duration(min(due, clock.Add(now, s.maxSleep)) - now)
+	sleep := time.Duration(min(max(due, clock.Add(now, s.minSleep)), clock.Add(now, s.maxSleep)) - now)
 	if s.timer == nil {
 		s.timer = time.AfterFunc(sleep, s.wake)
 	} else {
@@ -96,14 +103,24 @@ func (s *sweeper) stop() {
 	}
 }
 
-// sweepDue reports whether expired entries may be waiting. No lock may be held.
-func (c *Cache[K, V]) sweepDue() bool {
+// sweepDue reports whether expired entries may be waiting, and if so the present. No
+// lock may be held.
+func (c *Cache[K, V]) sweepDue() (now int64, _ bool) {
 	due := c.sweeper.due.Load()
-	return due != clock.Never && due <= c.clock.Recent()
+	if due == clock.Never {
+		return 0, false
+	}
+	now = c.clock.Recent()
+	return now, due <= now
 }
 
 func (c *Cache[K, V]) sweepInBackground() {
-	s := &c.sweeper
+	defer func() { // also if OnRemove ends the goroutine
+		s, now := &c.sweeper, c.clock.Now()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.plan(s.due.Load(), now)
+	}()
 	for !c.closed.Load() {
 		j, now := job[K, V]{now: c.now()}, c.clock.Now()
 		c.roomMu.Lock()
@@ -111,9 +128,6 @@ func (c *Cache[K, V]) sweepInBackground() {
 		c.budget.release(&j.freed)
 		c.roomMu.Unlock()
 		if !swept {
-			s.mu.Lock()
-			s.plan(s.due.Load(), now)
-			s.mu.Unlock()
 			return
 		}
 		c.notify(&j)
@@ -147,7 +161,7 @@ func (c *Cache[K, V]) sweep(now int64, work int, j *job[K, V]) bool {
 	defer s.mu.Unlock()
 	s.earliest = min(s.earliest, earliest)
 	if finished {
-		s.passing = false
+		s.passing, s.ended = false, now
 		s.rested = clock.Add(now, max(minRest, restPerTable<<c.tables.index.Load().depth))
 		s.plan(max(s.earliest, s.rested), now)
 	}
@@ -160,29 +174,22 @@ func (c *Cache[K, V]) sweepTable(t *table[K, V], now int64, allowed int, j *job[
 	if now < t.due {
 		return 0
 	}
-	present, earliest := float64(now), neverDue
+	earliest := int64(clock.Never)
 	for g := range t.dues {
-		if float64(t.dues[g]) <= present {
+		if t.dues[g] <= now {
 			if work >= allowed {
 				return work
 			}
-			// A group that is due only by rounding is free, or the step could never pass it.
-			was := t.dues[g]
-			if t.dues[g] = c.sweepGroup(t, g, now, j); t.dues[g] != was {
-				work += groupWork
-			}
+			t.dues[g] = c.sweepGroup(t, g, now, j)
+			work += groupWork
 		}
-		if t.dues[g] < earliest {
-			earliest = t.dues[g]
-		}
+		earliest = min(earliest, t.dues[g])
 	}
-	if t.due = clock.Never; earliest != neverDue {
-		t.due = max(int64(earliest), now+1)
-	}
+	t.due = max(earliest, now+1)
 	return work
 }
 
-func (c *Cache[K, V]) sweepGroup(t *table[K, V], g int, now int64, j *job[K, V]) (due float32) {
+func (c *Cache[K, V]) sweepGroup(t *table[K, V], g int, now int64, j *job[K, V]) (due int64) {
 	earliest := int64(clock.Never)
 	for s := occupied(t.groups[g].control.Load()); s != 0; s = s.rest() {
 		p := positionOf(g, s.first())
@@ -192,8 +199,5 @@ func (c *Cache[K, V]) sweepGroup(t *table[K, V], g int, now int64, j *job[K, V])
 			c.remove(t, p, Expired, j)
 		}
 	}
-	if earliest == clock.Never {
-		return neverDue
-	}
-	return roundDown(earliest)
+	return earliest
 }

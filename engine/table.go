@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math"
 	"math/bits"
 	"slices"
 	"sync"
@@ -89,7 +88,7 @@ type table[K comparable, V any] struct {
 	// mu guards the rest.
 	costs     []int64          // by position; nil without a cost function
 	histories []policy.History // by group; only in a full cache with a Learner
-	dues      []float32        // by group: no entry expires before this; nil until one has a deadline
+	dues      []int64          // by group: no entry expires before this; nil until one has a deadline
 	due       int64            // the same for the whole table
 	low, high int              // outside these counts, the table is replaced
 	loads     map[K]*load[V]
@@ -100,13 +99,14 @@ type table[K comparable, V any] struct {
 
 	mu    sync.Mutex
 	count int
+	timed int32 // entries with a deadline
 	// pool has the positions of the last eviction's runners-up, then of the latest
 	// newcomer. Whatever lies there by now is a fair candidate.
 	pool        [poolSize + 1]int32
 	untold      int32 // insertions that the cache's stamp has not counted yet
 	censusWait  int32 // insertions until the next census
 	censusGroup int32
-	_           [24]byte
+	_           [20]byte
 }
 
 func newTable[K comparable, V any](s span, groups int, costs bool) *table[K, V] {
@@ -218,28 +218,21 @@ func (t *table[K, V]) fill(p position, e entry[K, V], cost int64) (sooner bool) 
 	if t.costs != nil {
 		t.costs[p] = cost
 	}
+	t.timed += e.timed() - t.entry(p).timed()
 	t.groups[p.group()].slots[p.slot()].store(e)
 	deadline := e.deadline()
 	if deadline == clock.Never {
 		return false
 	}
 	if t.dues == nil {
-		t.dues = slices.Repeat([]float32{neverDue}, len(t.groups))
+		t.dues = slices.Repeat([]int64{clock.Never}, len(t.groups))
 	}
-	if due := roundDown(deadline); due < t.dues[p.group()] {
-		t.dues[p.group()] = due
+	if deadline < t.dues[p.group()] {
+		t.dues[p.group()] = deadline
 	}
 	sooner = deadline < t.due
 	t.due = min(t.due, deadline)
 	return sooner
-}
-
-var neverDue = float32(math.Inf(1))
-
-// roundDown shortens a deadline to 32 bits, which are never later than it.
-func roundDown(deadline int64) float32 {
-	d := float64(deadline)
-	return float32(d - math.Abs(d)/(1<<22))
 }
 
 // away returns how many groups the entry at p is from its home. It reads the entry
@@ -263,6 +256,7 @@ func (t *table[K, V]) back(g, n int) int {
 func (t *table[K, V]) remove(p position, h *hasher[K]) (home int) {
 	grp, away := &t.groups[p.group()], t.away(p, h)
 	control := grp.control.Load()
+	t.timed -= grp.slots[p.slot()].load().timed()
 	grp.slots[p.slot()].store(entry[K, V]{})
 	grp.control.Store(control &^ (0xff << (8 * p.slot())))
 	t.count--

@@ -49,17 +49,22 @@ const (
 )
 
 // Compute changes key's entry atomically, and returns the value that key has
-// afterwards, or the zero value if it has none.
+// afterwards, or the zero value if it has none. To the policy it is a read, and then a
+// write if it stores.
 //
-// No lock is held while fn runs. If the entry changes meanwhile, fn runs again on
-// the new one, so it should have no other effect. If fn panics, so does Compute,
+// No lock is held while fn runs. If the entry changes or expires meanwhile, fn runs
+// again, so it should have no other effect. If fn panics, so does Compute,
 // and nothing has changed.
 func (c *Cache[K, V]) Compute(key K, fn func(old V, found bool) (V, Action)) (V, error) {
 	k := c.hasher.probe(key)
 	for {
 		var old, none V
-		seen, found := c.lookup(k, key)
+		t := c.tables.table(k.hash)
+		seen, p := t.find(k, key)
+		found := c.alive(seen)
 		if found {
+			word := t.word(p)
+			t.changeWord(p, word, c.evictor.Hit(word, c.now()))
 			old = seen.value()
 		}
 		value, action := fn(old, found)
@@ -68,6 +73,8 @@ func (c *Cache[K, V]) Compute(key K, fn func(old V, found bool) (V, Action)) (V,
 		switch {
 		case action == Keep:
 			return old, nil
+		case found && !c.alive(seen):
+			continue
 		case action == Remove:
 			_, err = c.erase(&w, Deleted)
 			value = none
@@ -100,7 +107,9 @@ type write[K comparable, V any] struct {
 	load        *load[V]    // if set, only if this load has not been overtaken
 	retime      bool        // only the deadline changes: not a use, nor a removal
 
-	sooner bool // the sweeper must hear of the deadline
+	sooner   bool // the sweeper must hear of the deadline
+	sweepDue bool // as of present
+	present  int64
 	job[K, V]
 }
 
@@ -115,8 +124,8 @@ func (c *Cache[K, V]) store(w *write[K, V], value V, life lifetime) (err error) 
 	}
 	w.entry = newEntry(w.probe, w.key, value, life)
 	w.now = c.now()
-	expired := c.sweepDue()
-	if err = c.put(w, expired); err != nil && errors.Is(err, ErrNoRoom) && (expired || c.traits.Scope != policy.NoKeys) {
+	w.present, w.sweepDue = c.sweepDue()
+	if err = c.put(w, w.sweepDue); err != nil && errors.Is(err, ErrNoRoom) && (w.sweepDue || c.traits.Scope != policy.NoKeys) {
 		err = c.putMakingRoom(w)
 	}
 	if w.sooner {
@@ -182,6 +191,10 @@ func (c *Cache[K, V]) put(w *write[K, V], spare bool) error {
 	}
 	w.sooner = t.fill(p, w.entry, w.cost)
 	t.dropLoad(w.key)
+	if w.sweepDue && t.count > t.high { // expired entries are no reason to grow
+		c.sweepTable(t, w.present, writerSweep, &w.job)
+		c.budget.release(&w.freed)
+	}
 	return nil
 }
 

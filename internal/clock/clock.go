@@ -24,12 +24,14 @@ const (
 	burstSpan  = 2 * time.Millisecond // within this time earn a horizon
 	withdrawn  = Never - 1            // only Never lies beyond
 	latestTime = withdrawn - 1
+
+	longestJump = 250 * 365 * 24 * time.Hour // leaves room for lifetimes of 40 years
 )
 
 // A Clock tells the time in nanoseconds since it was made.
 type Clock struct {
 	horizon atomic.Int64
-	start   time.Time
+	start   atomic.Pointer[time.Time]
 	source  func() time.Time // nil for the system's clock
 
 	_          [64]byte // counting must not disturb readers of the horizon
@@ -42,7 +44,8 @@ type Clock struct {
 func New(source func() time.Time) *Clock {
 	c := &Clock{source: source}
 	c.horizon.Store(withdrawn)
-	c.start = c.Time()
+	start := c.Time()
+	c.start.Store(&start)
 	return c
 }
 
@@ -57,9 +60,24 @@ func (c *Clock) Time() time.Time {
 // Now returns the exact present.
 func (c *Clock) Now() int64 {
 	if c.source != nil {
-		return int64(c.source().Sub(c.start))
+		return c.At(c.source())
 	}
-	return int64(time.Since(c.start))
+	return int64(time.Since(*c.start.Load()))
+}
+
+// At converts a result of Time to one of Now. A source that was still the zero Time
+// when the Clock was made jumps further than a Duration holds. The start then moves,
+// so that time goes on from there.
+func (c *Clock) At(present time.Time) int64 {
+	for {
+		start := c.start.Load()
+		since := present.Sub(*start)
+		if -latestTime < since && since < latestTime {
+			return int64(since)
+		}
+		moved := present.Add(-min(max(since, -longestJump), longestJump))
+		c.start.CompareAndSwap(start, &moved)
+	}
 }
 
 // Recent returns the present, or during a burst a moment a few milliseconds ago.
