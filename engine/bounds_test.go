@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -130,6 +131,24 @@ func TestResizeThatMayNotEvictKeepsTheOldBounds(t *testing.T) {
 	require.ErrorIs(t, c.Resize(5, 0), engine.ErrNoRoom)
 	require.NoError(t, c.Set(10, 0))
 	require.ErrorIs(t, c.Set(11, 0), engine.ErrNoRoom)
+}
+
+func TestOverlappingResizesThatMayNotEvictBothFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, results := make(chan struct{}), make(chan error)
+		c := newCache(t, options{MaxEntries: 20, Policy: named(t, "volatile-lru"), OnRemove: func(int, int, engine.Cause) { <-gate }})
+		fill(t, c, 0, 10)
+		for key := range 2 {
+			c.Expire(key, time.Hour)
+			go func() { results <- c.Resize(5+key, 0) }()
+			synctest.Wait()
+		}
+		for range 2 {
+			gate <- struct{}{}
+			assert.ErrorIs(t, <-results, engine.ErrNoRoom)
+		}
+		fill(t, c, 100, 112)
+	})
 }
 
 func TestResizeHoldsAmongWriters(t *testing.T) {

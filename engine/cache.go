@@ -196,7 +196,8 @@ func (c *Cache[K, V]) All() iter.Seq2[K, V] {
 }
 
 // Close clears the cache and stops its timer. Afterwards reads miss, and writes and
-// loads return ErrClosed. It may be called more than once.
+// loads return ErrClosed. Loads in progress run on for their callers, and are not
+// stored. It may be called more than once.
 func (c *Cache[K, V]) Close() {
 	c.closed.Store(true)
 	c.sweeper.stop()

@@ -72,8 +72,12 @@ func (b *budget) setLimit(limit room) (old room) {
 	return room{b.entries.limit.Swap(limit.entries), b.cost.limit.Swap(limit.cost)}
 }
 
-func (b *budget) exceeded() bool {
-	return b.entries.used.Load() > b.entries.limit.Load() || b.cost.used.Load() > b.cost.limit.Load()
+func (b *budget) limit() room { return room{b.entries.limit.Load(), b.cost.limit.Load()} }
+
+func (b *budget) exceeded() bool { return b.exceeds(b.limit()) }
+
+func (b *budget) exceeds(limit room) bool {
+	return b.entries.used.Load() > limit.entries || b.cost.used.Load() > limit.cost
 }
 
 // capacity estimates how many entries the cache holds when it is full, though no
@@ -144,7 +148,7 @@ func (c *Cache[K, V]) evictNear(hash uint64, w *write[K, V], j *job[K, V]) (evic
 
 // Resize sets new bounds, of which one may be 0 for none, and evicts until they
 // hold. Other calls go on meanwhile. If the policy may not evict enough, Resize
-// restores the old bounds and returns ErrNoRoom.
+// evicts what it may, restores the old bounds and returns ErrNoRoom.
 func (c *Cache[K, V]) Resize(maxEntries int, maxCost int64) error {
 	limit, err := bounds(maxEntries, maxCost, c.costOf != nil)
 	if err != nil {
@@ -153,13 +157,15 @@ func (c *Cache[K, V]) Resize(maxEntries int, maxCost int64) error {
 	c.roomMu.Lock()
 	old := c.budget.setLimit(limit)
 	c.roomMu.Unlock()
-	for c.budget.exceeded() {
+	stuck := false
+	for !stuck && c.budget.exceeded() {
 		j := job[K, V]{now: c.now()}
-		stuck := c.shrink(c.clock.Now(), old, &j)
+		stuck = c.shrink(c.clock.Now(), old, &j)
 		c.notify(&j)
-		if stuck {
-			return fmt.Errorf("cannot resize: %w", ErrNoRoom)
-		}
+	}
+	// An overlapping Resize may have been the one to get stuck, and restored its old bounds.
+	if stuck || c.traits.Scope != policy.AllKeys && c.budget.limit() != limit && c.budget.exceeds(limit) {
+		return fmt.Errorf("cannot resize: %w", ErrNoRoom)
 	}
 	return nil
 }

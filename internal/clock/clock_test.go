@@ -16,7 +16,7 @@ func TestOnlyABurstRaisesAHorizonAndATimerWithdrawsIt(t *testing.T) {
 		for range 10 * burst {
 			time.Sleep(time.Millisecond)
 			require.True(t, c.Before(far))
-			require.EqualValues(t, withdrawn, c.horizon.Load())
+			require.Equal(t, int64(withdrawn), c.horizon.Load())
 		}
 		for range 2 * burst {
 			c.Before(far)
@@ -29,7 +29,7 @@ func TestOnlyABurstRaisesAHorizonAndATimerWithdrawsIt(t *testing.T) {
 		require.Equal(t, c.Now()-int64(time.Millisecond), c.Recent())
 
 		time.Sleep(hold)
-		require.EqualValues(t, withdrawn, c.horizon.Load())
+		require.Equal(t, int64(withdrawn), c.horizon.Load())
 		require.Equal(t, c.Now(), c.Recent())
 	})
 }
