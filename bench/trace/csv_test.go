@@ -86,6 +86,7 @@ func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
 		"letter case":         swap("get", "GET", "set", " Set "),
 		"sizes as floats":     swap(",10,", ",1.0E+01,", ",20,", ",20.0,"),
 		"joined with marks":   swap("60\n", "60\n\uFEFF"),
+		"times as floats":     swap("7,", "7E+00,"),
 		"title":               "Cluster 52,,,,,,\n\n" + clean,
 		"header":              "Timestamp,Key,Key size,Value size,Client,Operation,TTL\n" + clean,
 	} {
@@ -102,7 +103,11 @@ func TestTwittersFormatSurvivesASpreadsheet(t *testing.T) {
 	_, _, err = read("n/a"+clean[1:]+clean, trace.Options{})
 	require.ErrorContains(t, err, "is not a Twitter line")
 
-	got, _, err := read("time,key,shard,size,client,op,ttl\n"+clean, trace.Options{})
+	got, _, err := read(clean+`9,c,1,"1,279",3,get,0`, trace.Options{})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1280, got[3].Size)
+
+	got, _, err = read("time,key,shard,size,client,op,ttl\n"+clean, trace.Options{})
 	require.NoError(t, err)
 	assert.EqualValues(t, 10, got[0].Size, "a header with other names outranks the likeness")
 }

@@ -59,7 +59,7 @@ func parseWhole(text, marks string) (uint32, error) {
 		}
 	}
 	whole, fraction, _ := strings.Cut(strings.Replace(text, ",", ".", 1), ".")
-	n, err := strconv.ParseFloat(whole+"."+fraction, 64)
+	n, err := strconv.ParseFloat(strings.TrimSuffix(whole+"."+fraction, "."), 64)
 	if err != nil || len(fraction) == 3 || n != math.Trunc(n) || n < 0 || n > math.MaxUint32 {
 		return 0, fmt.Errorf("%s is not a whole number in plain digits, up to %d", quote(text), uint32(math.MaxUint32))
 	}

@@ -90,7 +90,8 @@ func fitsTwitter(header []string) bool {
 // newTwitterParser reads the published files line by line, which is faster and
 // allows their unquoted commas, and any other spelling as a CSV.
 func newTwitterParser(in *bufio.Reader, head []byte) (parser, error) {
-	if lines := headLines(head); len(lines) == 0 || isTwitterLine(lines[0]) {
+	respelled := func(line []byte) bool { return !isTwitterLine(line) && bytes.Contains(line, []byte(`,"`)) }
+	if lines := headLines(head); len(lines) == 0 || isTwitterLine(lines[0]) && !slices.ContainsFunc(lines, respelled) {
 		return twitterParser(newLines(in)), nil
 	}
 	l := findLayout(head, Options{})

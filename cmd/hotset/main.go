@@ -86,7 +86,8 @@ func run(ctx context.Context, args []string, std streams) int {
 var credentials = regexp.MustCompile(`://.*@`)
 
 func complain(w io.Writer, err error) {
-	_, _ = fmt.Fprintln(w, "hotset:", credentials.ReplaceAllString(err.Error(), "://"))
+	text := strings.ReplaceAll(err.Error(), ": hotset: ", ": ") // the library's errors name it too
+	_, _ = fmt.Fprintln(w, "hotset:", credentials.ReplaceAllString(text, "://"))
 }
 
 func printJSON(w io.Writer, v any) error {
