@@ -13,8 +13,7 @@ func (c *Calendar[K]) Active(ctx context.Context, from, to Day) (uint64, error) 
 	if from != to {
 		return c.AnyDay(from, to).Count(ctx)
 	}
-	p, err := c.period(ctx, from, to)
-	if err != nil || p.empty() {
+	if _, err := c.period(ctx, from, to); err != nil {
 		return 0, err
 	}
 	return c.store.countLane(ctx, spanSeries(from.span()), from.lane())

@@ -23,12 +23,12 @@ func (r records[K]) Export(ctx context.Context, w io.Writer) error {
 			return err
 		}
 		for users := range slices.Chunk(all.users, blockRows) {
-			if err := enc.sheet(all.sheet(users)); err != nil {
+			if err := enc.sheet(ctx, all.sheet(users)); err != nil {
 				return err
 			}
 		}
 	}
-	return enc.block(nil)
+	return enc.block(ctx, nil)
 }
 
 // A dump is all that a shard holds.

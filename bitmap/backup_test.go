@@ -3,6 +3,7 @@ package bitmap_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -83,8 +84,21 @@ func TestAnExportThatFailsIsNoBackup(t *testing.T) {
 	reader.Close()
 	require.ErrorIs(t, l.cal.Export(ctx, closed), io.ErrClosedPipe)
 
+	ending, end := context.WithCancel(ctx)
+	defer end()
+	writes := 0
+	require.ErrorIs(t, l.cal.Export(ending, writerFunc(func() {
+		if writes++; writes == 4 { // the last shard has been read
+			end()
+		}
+	})), context.Canceled)
+
 	rdb.Del(ctx, keys(t, rdb, "*:3}:*:d:*")[0])
 	var part bytes.Buffer
 	require.ErrorIs(t, l.cal.Export(ctx, &part), bitmap.ErrLost)
 	require.ErrorIs(t, l.cal.Import(ctx, &part), bitmap.ErrDamaged)
 }
+
+type writerFunc func()
+
+func (f writerFunc) Write(p []byte) (int, error) { f(); return len(p), nil }

@@ -123,7 +123,7 @@ const spansPerPeek = 128
 // Days returns a user's days between two days, both included, in order.
 func (c *Calendar[K]) Days(ctx context.Context, user K, from, to Day) ([]Day, error) {
 	p, err := c.period(ctx, from, to)
-	if err != nil || p.empty() {
+	if err != nil {
 		return nil, err
 	}
 	var days []Day

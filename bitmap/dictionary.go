@@ -32,11 +32,18 @@ const (
 // A tag identifies a user in the dictionary.
 type tag string
 
+func checkID(id string) error {
+	if len(id) > maxIDBytes {
+		return fmt.Errorf("%w: an id has %d bytes, and the limit is %d", ErrTooLarge, len(id), maxIDBytes)
+	}
+	return nil
+}
+
 // tagOf returns the shard and the tag of an id. As in tiered, an integer is the
 // same id as its decimal text.
 func tagOf(id string) (shard int, t tag, err error) {
-	if len(id) > maxIDBytes {
-		return 0, "", fmt.Errorf("%w: an id has %d bytes, and the limit is %d", ErrTooLarge, len(id), maxIDBytes)
+	if err := checkID(id); err != nil {
+		return 0, "", err
 	}
 	h := xxhash.Sum64String(id)
 	out := append(make([]byte, 0, 64), startMark, byte(h&127), byte(h>>7&127), byte(h>>14&127))

@@ -2,6 +2,7 @@ package bitmap
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func newEncoder(w io.Writer) *encoder {
 	return &encoder{w: w, pending: append([]byte(backupMagic), backupVersion)}
 }
 
-func (e *encoder) sheet(s sheet) error {
+func (e *encoder) sheet(ctx context.Context, s sheet) error {
 	body := binary.AppendUvarint(nil, uint64(len(s.ids)))
 	for _, id := range s.ids {
 		body = appendText(body, id)
@@ -45,7 +46,7 @@ func (e *encoder) sheet(s sheet) error {
 		}
 		body = append(body, packed...)
 	}
-	return e.block(body)
+	return e.block(ctx, body)
 }
 
 func packedLen(s series, rows int) int { return (rows*s.width() + 7) / 8 }
@@ -54,7 +55,10 @@ func appendText(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
 
-func (e *encoder) block(body []byte) error {
+func (e *encoder) block(ctx context.Context, body []byte) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("bitmap: writing the backup: %w", err)
+	}
 	out := append(binary.BigEndian.AppendUint32(e.pending, uint32(len(body))), body...)
 	e.sum, e.pending = crc32.Update(e.sum, crc32.IEEETable, out), out[:0]
 	if _, err := e.w.Write(binary.BigEndian.AppendUint32(out, e.sum)); err != nil {

@@ -1,6 +1,9 @@
 package bitmap
 
-import "context"
+import (
+	"context"
+	"io"
+)
 
 // horizon returns the first day that this instance keeps. The first call of
 // each day also deletes what is older.
@@ -17,6 +20,18 @@ func (c *Calendar[K]) horizon(ctx context.Context) Day {
 		}
 	}
 	return horizon
+}
+
+// Import adds the contents of a backup to the records as [Flags.Import] does,
+// less the days that have expired.
+func (c *Calendar[K]) Import(ctx context.Context, backup io.Reader) error {
+	if err := c.records.Import(ctx, backup); err != nil {
+		return err
+	}
+	// Redis forgets the horizon when it is cleared or loses its keys.
+	c.pruned.Store(int64(minDay))
+	c.horizon(ctx)
+	return nil
 }
 
 // prune moves the horizon, which stops writes behind it, and then drops the

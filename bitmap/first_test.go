@@ -1,13 +1,16 @@
 package bitmap_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -185,4 +188,31 @@ func TestBulkWorkRunsBesideWriters(t *testing.T) {
 	got(bulk.EveryDay(march15-4, march15-1).Count(ctx)).is(t, users)
 	got(bulk.Active(ctx, march15, march15)).is(t, uint64(2*n))
 	require.NoError(t, bulk.Check(ctx))
+}
+
+func TestEveryCallKeepsItsDeadlineWhileRedisHangs(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	rdb := server.Client(func(o *redis.Options) { o.ReadTimeout = time.Hour })
+	cal, today := newExpiring(t, rdb)
+	got(cal.SignIn(ctx, 1, march15)).is(t, true)
+	backup := export(t, cal)
+	today.Add(1)
+	server.Pause()
+	defer server.Resume()
+	for name, call := range map[string]func(context.Context) error{
+		"SignIn":     func(ctx context.Context) error { return got(cal.SignIn(ctx, 1, march15)).err },
+		"SignInMany": func(ctx context.Context) error { return cal.SignInMany(ctx, everyone(9, march15)) },
+		"Streak":     func(ctx context.Context) error { return got(cal.Streak(ctx, 1, march15)).err },
+		"Active":     func(ctx context.Context) error { return got(cal.Active(ctx, march15-9, march15)).err },
+		"Erase":      func(ctx context.Context) error { return cal.Erase(ctx, 1) },
+		"Export":     func(ctx context.Context) error { return cal.Export(ctx, io.Discard) },
+		"Import":     func(ctx context.Context) error { return cal.Import(ctx, bytes.NewReader(backup)) },
+		"Check":      cal.Check,
+		"Clear":      cal.Clear,
+	} {
+		short, cancel := context.WithTimeout(ctx, 10*time.Millisecond)
+		require.Error(t, call(short), name)
+		cancel()
+	}
 }

@@ -32,9 +32,9 @@ func requireRoundTrip(t *testing.T, backup []byte) {
 			_, _, err := tagOf(id)
 			require.NoError(t, err, "Import would stop halfway")
 		}
-		require.NoError(t, enc.sheet(s))
+		require.NoError(t, enc.sheet(t.Context(), s))
 	}
-	require.NoError(t, enc.block(nil))
+	require.NoError(t, enc.block(t.Context(), nil))
 	same, err := decodeAll(again.Bytes())
 	require.NoError(t, err)
 	require.Equal(t, sheets, same)
@@ -57,8 +57,8 @@ func FuzzBlock(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var backup bytes.Buffer
 		enc := newEncoder(&backup)
-		require.NoError(t, enc.block(body))
-		require.NoError(t, enc.block(nil))
+		require.NoError(t, enc.block(t.Context(), body))
+		require.NoError(t, enc.block(t.Context(), nil))
 		requireRoundTrip(t, backup.Bytes())
 	})
 }

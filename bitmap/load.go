@@ -23,7 +23,7 @@ type loader[K ID] struct {
 	store *store
 	sheet sheet
 	rows  map[K]int
-	cells int
+	bytes int // of the sheet
 	added uint
 
 	// The last user and column, which the next bit mostly shares.
@@ -35,7 +35,7 @@ type loader[K ID] struct {
 
 const (
 	loaderRows  = 1 << 18
-	loaderCells = 32 << 20
+	loaderBytes = 32 << 20
 )
 
 func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error {
@@ -48,8 +48,13 @@ func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error 
 	if user != l.user || len(l.rows) == 0 {
 		row, ok := l.rows[user]
 		if !ok {
+			id := wire.FormatKey("", user)
+			if err := checkID(id); err != nil {
+				return err
+			}
 			row = len(l.rows)
-			l.rows[user], l.sheet.ids = row, append(l.sheet.ids, wire.FormatKey("", user))
+			l.rows[user], l.sheet.ids = row, append(l.sheet.ids, id)
+			l.bytes += len(id)
 		}
 		l.user, l.row = user, row
 	}
@@ -60,10 +65,10 @@ func (l *loader[K]) add(ctx context.Context, user K, s series, bits byte) error 
 		more := 2*l.row + 1 - len(l.column)
 		l.column = append(l.column, make([]byte, more)...)
 		l.sheet.columns[s] = l.column
-		l.cells += more
+		l.bytes += more
 	}
 	l.column[l.row] |= bits
-	if len(l.rows) > loaderRows || l.cells > loaderCells || len(l.sheet.columns) > maxFields {
+	if len(l.rows) > loaderRows || l.bytes > loaderBytes || len(l.sheet.columns) > maxFields {
 		return l.flush(ctx)
 	}
 	return nil

@@ -198,6 +198,23 @@ func TestRepairOfALostHeadLosesNothing(t *testing.T) {
 	require.ErrorContains(t, got(l.cal.Active(ctx, march15, march15)).err, "hotset:bitmap:{head:2}")
 	got(l.cal.Repair(ctx)).is(t, []string{"hotset:bitmap:{head:2}"})
 	require.Zero(t, l.audit(t))
+
+	// Nothing reads an anchor, so it is the first key that Redis evicts.
+	both := []string{"hotset:bitmap:{head:2}", "hotset:bitmap:{head:2}:epoch"}
+	rdb.Del(ctx, both...)
+	got(l.cal.Repair(ctx)).is(t, both)
+	require.Zero(t, l.audit(t))
+}
+
+func TestRepairDoesNotGuessBetweenEpochs(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	l := newLedger(t, rdb, "two")
+	l.survive(t, func() {
+		rdb.Del(ctx, "hotset:bitmap:{two:2}", "hotset:bitmap:{two:2}:epoch")
+		rdb.Set(ctx, "hotset:bitmap:{two:2}:EARLIER2:u:0", "\xff\xff", 0) // as an interrupted Clear leaves it
+	})
+	require.Empty(t, keys(t, rdb, "*EARLIER2*"))
 }
 
 func TestAPageWithOtherBitsIsReported(t *testing.T) {

@@ -35,6 +35,9 @@ func (c *Calendar[K]) period(ctx context.Context, from, to Day) (period, error) 
 		return period{}, fmt.Errorf("bitmap: the range from %v to %v ends before it begins", from, to)
 	}
 	p := storable(from, to)
+	if p.empty() {
+		return period{}, from.check() // none of its days can be stored
+	}
 	if horizon := c.horizon(ctx); p.from < horizon {
 		return period{}, expiredError(horizon)
 	}

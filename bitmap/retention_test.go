@@ -104,9 +104,40 @@ func TestExpiryCatchesUpAfterAnOutage(t *testing.T) {
 	got(cal.SignIn(ctx, 1, march15)).is(t, true)
 	today.Add(100)
 
-	server.Do("config", "set", "maxmemory", "1")
+	server.Do("config", "set", "min-replicas-to-write", "1")
 	require.ErrorIs(t, got(cal.SignIn(ctx, 1, march15+100)).err, bitmap.ErrUnavailable)
-	server.Do("config", "set", "maxmemory", "0")
+	server.Do("config", "set", "min-replicas-to-write", "0")
 	got(cal.LongestStreak(ctx, 1)).is(t, 0)
 	require.Empty(t, keys(t, server.Client(), "*:d:*"))
+}
+
+func TestExpiredDaysStayExpiredAfterARestore(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	cal, today := newExpiring(t, rdb)
+	got(cal.SignIn(ctx, 1, march15)).is(t, true)
+	backup := export(t, cal)
+	today.Add(100)
+	got(cal.SignIn(ctx, 1, march15+100)).is(t, true)
+
+	require.NoError(t, cal.Clear(ctx))
+	require.NoError(t, cal.Import(ctx, bytes.NewReader(backup)))
+	require.Empty(t, keys(t, rdb, "*:d:*"))
+	require.ErrorIs(t, got(newCalendar[int](t, rdb, "expiring").SignIn(ctx, 1, march15+1)).err, bitmap.ErrExpired)
+}
+
+func TestAFullServerStillLetsGoOfRecords(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	rdb := server.Client()
+	cal, today := newExpiring(t, rdb)
+	require.NoError(t, cal.SignInMany(ctx, everyone(20, march15-30, march15)))
+	server.Do("config", "set", "maxmemory", "1")
+
+	require.NoError(t, cal.Erase(ctx, 1))
+	today.Add(20)
+	got(cal.Active(ctx, march15, march15)).is(t, 19)
+	require.Len(t, keys(t, rdb, "*:d:*"), 4, "one span is left in each shard")
+	require.NoError(t, cal.Clear(ctx))
+	require.Empty(t, keys(t, rdb, "*:d:*"))
 }

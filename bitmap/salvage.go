@@ -24,18 +24,23 @@ func (s *store) mendHeads(ctx context.Context) (lost []string, err error) {
 	abandoned := false
 	for i, p := range all {
 		sh := &s.shards[i]
+		if p.anchor == "" || p.open() && p.anchor != p.epoch {
+			lost = append(lost, sh.anchorKey())
+		}
+		if !p.begun() {
+			if p, err = sh.findAnchor(ctx); err != nil {
+				return nil, err
+			}
+		}
 		switch {
 		case p.open():
-			if p.anchor != p.epoch {
-				lost = append(lost, sh.anchorKey())
-			}
 			_, err = sh.step(ctx, "accept")
 		case p.anchor != "":
 			lost = append(lost, sh.key)
 			err = (&view{shard: sh, epoch: p.anchor}).salvage(ctx)
 		default:
-			// Nothing says which of the keys that are left belong together.
-			lost, abandoned = append(lost, sh.key, sh.anchorKey()), true
+			// No key is left, or nothing says which epoch was the last.
+			lost, abandoned = append(lost, sh.key), true
 			_, err = sh.step(ctx, "abandon", newEpoch())
 		}
 		if err != nil {
@@ -46,6 +51,25 @@ func (s *store) mendHeads(ctx context.Context) (lost []string, err error) {
 		err = s.sweep(ctx)
 	}
 	return lost, err
+}
+
+// findAnchor brings back the anchor of a shard that has lost it with its head,
+// if the keys that are left are all of one epoch.
+func (sh *shard) findAnchor(ctx context.Context) (presence, error) {
+	epochs := map[string]bool{}
+	var epoch string
+	err := sh.wire.Scan(ctx, sh.key+":", 0, func(keys []string) error {
+		for _, key := range keys {
+			if before, _, ok := strings.Cut(key[len(sh.key)+1:], ":"); ok {
+				epoch, epochs[before] = before, true
+			}
+		}
+		return nil
+	})
+	if err != nil || len(epochs) != 1 {
+		return presence{}, err
+	}
+	return sh.step(ctx, "anchor", epoch)
 }
 
 // salvage writes a lost head anew from the keys of its epoch, which nothing

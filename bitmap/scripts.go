@@ -56,6 +56,10 @@ func newScript(writes bool, shared, params, body string) script {
 	return script{wire.NewScript(source), arity, writes}
 }
 
+// evenIfFull begins the scripts that remove records. A full server judges a script
+// by its first write, and allows an UNLINK, here of the key that never exists.
+const evenIfFull = "redis.call('UNLINK', KEYS[2])\n"
+
 // putScript sets or clears one bit. how is the lane and the bit, as digits.
 var putScript = newScript(writes, luaFind+luaEnrol+luaPages+luaChange, "tag, series, how", `
   local lane, bit = byte(how, 1, 2)
@@ -101,7 +105,7 @@ var historyScript = newScript(reads, luaFind+luaPages+luaReader+"local all = {}\
 
 // eraseScript clears a user's bits and then forgets the user. It reads every
 // page first, so that a lost one stops it before anything has changed.
-var eraseScript = newScript(writes, luaFind+luaPages+luaReader+luaChange, "tag", `
+var eraseScript = newScript(writes, evenIfFull+luaFind+luaPages+luaReader+luaChange, "tag", `
   local ordinal, key, entries, from = find(tag)
   if not ordinal then return 0 end
   local held, peek = {}, {[1] = reader(ordinal, 1), [8] = reader(ordinal, 8)}
@@ -161,7 +165,7 @@ var dropScript = newScript(writes, luaPages, "series", `
   for at = 0, extent(series) - 1, PAGE_BYTES do call('UNLINK', (page(series, at))) end
   return call('HDEL', head, series)`)
 
-var horizonScript = newScript(writes, "", "day", `
+var horizonScript = newScript(writes, evenIfFull, "day", `
   if not h[4] or tonumber(h[4]) < tonumber(day) then dirty.horizon = day end
   return 1`)
 

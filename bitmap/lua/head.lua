@@ -14,11 +14,14 @@ if step == 'announce' and version == '' and copy == '' then
   redis.call('HSET', head, 'version', ARGV[1])
 elseif step == 'begin' and version ~= '' and epoch == '' and copy == ''
     or step == 'abandon' and epoch == '' and copy == '' or step == 'clear' then
+  if step == 'clear' then redis.call('UNLINK', anchor) end -- as a first write, it gets past a full server
   redis.call('SET', head .. ':' .. ARGV[3] .. ':u:0', '\255\255')
   redis.call('SET', anchor, ARGV[3])
   redis.call('UNLINK', head)
   redis.call('HSET', head, 'version', ARGV[1], 'epoch', ARGV[3], 'buckets', '1', 'size', '0 0', 'erased', ARGV[3])
   if step == 'begin' then redis.call('HSET', head, 'new', '1') end
+elseif step == 'anchor' and epoch == '' and copy == '' then
+  redis.call('SET', anchor, ARGV[3])
 elseif step == 'salvage' and epoch == '' and copy == ARGV[3] then
   if version == '' then redis.call('UNLINK', head) end
   redis.call('HSET', head, 'version', ARGV[1], unpack(ARGV, 4))
