@@ -4,8 +4,10 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -132,12 +134,53 @@ func formatJSON(v reflect.Value) (string, error) {
 }
 
 func parseJSON(v reflect.Value, s string) error {
-	_, ownRules := v.Addr().Interface().(json.Unmarshaler)
-	if kind := v.Kind(); !ownRules && (kind == reflect.Struct || kind == reflect.Array) && strings.TrimSpace(s) == "null" {
-		return errNullInJSON
-	}
-	if err := json.Unmarshal([]byte(s), v.Addr().Interface()); err != nil {
+	data := []byte(s)
+	if err := json.Unmarshal(data, v.Addr().Interface()); err != nil {
 		return fmt.Errorf("reading JSON: %w", err)
+	}
+	if !strings.Contains(s, "null") && !holdsArray(v.Type()) {
+		return nil
+	}
+	var tree any
+	_ = json.Unmarshal(data, &tree) // only a number out of range fails now, and the rest is still decoded
+	return fits(v.Type(), tree)
+}
+
+// holdsArray reports whether t is an array, or a few containers away from one.
+func holdsArray(t reflect.Type) bool {
+	for range 8 { // a type may be its own element
+		switch t.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Map:
+			t = t.Elem()
+		default:
+		}
+	}
+	return t.Kind() == reflect.Array
+}
+
+// fits refuses what package json passes over in lists and maps: it reads null
+// as zero, and pads or cuts a list to an array's length.
+func fits(t reflect.Type, tree any) error {
+	kind := t.Kind()
+	switch p := reflect.PointerTo(t); {
+	case p.Implements(reflect.TypeFor[json.Unmarshaler]()):
+		return nil
+	case tree == nil && kind != reflect.Pointer && kind != reflect.Slice && kind != reflect.Map:
+		return errNullInJSON
+	case tree != nil && kind == reflect.Pointer:
+		return fits(t.Elem(), tree)
+	}
+	elems, isList := tree.([]any)
+	if isList && kind == reflect.Array && len(elems) != t.Len() {
+		return fmt.Errorf("a list of %d elements", len(elems))
+	}
+	if entries, _ := tree.(map[string]any); kind == reflect.Map {
+		elems = slices.Collect(maps.Values(entries))
+	}
+	for _, elem := range elems {
+		if err := fits(t.Elem(), elem); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -17,11 +17,12 @@ import (
 // A lease must be a field, or another program's HSET would fail with WRONGTYPE.
 // That HSET then leaves the lease in place, so the lease records a digest of
 // the profile's fields, and a fill that finds another digest stores nothing.
+// An absence ends in the same way.
 //
 // The marker is one of:
 //
 //	lease <token> <digest> <life> <deadline>
-//	absent <life> <deadline>
+//	absent <digest> <life> <deadline>
 //	empty
 //
 // A marker that is alone in its hash ends with the key. Beside other fields the
@@ -36,12 +37,12 @@ const (
 const luaMarker = `local k, MARK = KEYS[1], '` + markerField + `'
 `
 
-// texts returns the fields that a list with commas names.
+// texts returns the fields that a list with commas names, and the names.
 const luaTexts = `
 local function texts(list)
   local names = {}
   for name in string.gmatch(list, '[^,]+') do names[#names + 1] = name end
-  return #names > 0 and redis.call('HMGET', k, unpack(names)) or names
+  return #names > 0 and redis.call('HMGET', k, unpack(names)) or names, names
 end
 local function unmarked() return redis.call('HLEN', k) - redis.call('HEXISTS', k, MARK) end
 `
@@ -50,8 +51,8 @@ const luaLease = luaMarker + luaTexts + `
 local mark = redis.call('HGET', k, MARK) or ''
 local token, began = string.match(mark, '^lease (%S+) (%S+)')
 local function digest(known)
-  local parts = texts(known)
-  for i, v in ipairs(parts) do parts[i] = v and #v .. ':' .. v or '-' end
+  local parts, names = texts(known)
+  for i, v in ipairs(parts) do parts[i] = v and names[i] .. ',' .. #v .. ':' .. v or '' end
   if known == '' and unmarked() > 0 then parts[1] = '+' end
   return redis.sha1hex(table.concat(parts))
 end
@@ -75,30 +76,24 @@ var (
 if mark ~= '' and mark ~= ARGV[1] or digest(ARGV[3]) ~= ARGV[2] then return 0 end
 return put(ARGV[4], ARGV[5])`)
 
-	// token, life and deadline, ms
-	hashRenew = wire.NewScript(luaLease + `
-if token ~= ARGV[1] then return 0 end
-return put('lease ' .. token .. ' ' .. began .. ' ' .. ARGV[2], ARGV[3])`)
+	// token, known, the words before the digest and those after it, ms
+	hashMark = wire.NewScript(luaHeld + `return put(ARGV[3] .. ' ' .. began .. ' ' .. ARGV[4], ARGV[5])`)
 
 	// token
 	hashRelease = wire.NewScript(luaLease + `return token == ARGV[1] and redis.call('HDEL', k, MARK) or 0`)
-
-	// token, known, marker, ms
-	hashFillAbsent = wire.NewScript(luaHeld + `return put(ARGV[3], ARGV[4])`)
 
 	// token, known, an edit
 	hashFill = wire.NewScript(luaHeld + `local at = 3` + luaEdit)
 )
 
 // digest is the script's function of that name, for the texts that were read.
-func digest(fields texts) string {
+// Missing fields add nothing, so releases with different structs agree on an empty hash.
+func (s *schema) digest(fields texts) string {
 	var parts []byte
-	for fields != "" {
+	for i := range s.fields {
 		text, present, rest := fields.cut()
 		if fields = rest; present {
-			parts = append(append(strconv.AppendInt(parts, int64(len(text)), 10), ':'), text...)
-		} else {
-			parts = append(parts, '-')
+			parts = fmt.Appendf(parts, "%s,%d:%s", s.fields[i].name, len(text), text)
 		}
 	}
 	sum := sha1.Sum(parts) // the one hash that scripts have
@@ -132,16 +127,20 @@ func (h *hash[V]) marked(r tier.Reply[V], mark string, fields texts, ttl time.Du
 	if !h.loads || r.State == tier.Failed {
 		return r
 	}
-	if words := strings.Fields(mark); len(words) >= 3 {
+	sum := h.digest(fields)
+	if words := strings.Fields(mark); len(words) >= 4 {
+		unwritten := words[len(words)-3] == sum
 		switch left := timeLeft(words[len(words)-2], words[len(words)-1], ttl); {
 		case left <= 0:
-		case words[0] == "lease":
+		case words[0] == "lease" && unwritten:
 			return tier.Reply[V]{State: tier.Leased, Seen: words[1], TTL: left}
-		case words[0] == "absent":
+		case words[0] == "lease": // that load is older than a write: without its token, this read cannot share it
+			return tier.Reply[V]{State: tier.Leased, TTL: left}
+		case words[0] == "absent" && unwritten:
 			return tier.Reply[V]{State: tier.Absent, TTL: left}
 		}
 	}
-	r.Seen = digest(fields) + mark
+	r.Seen = sum + mark
 	return r
 }
 
@@ -154,8 +153,8 @@ func (h *hash[V]) Claim(key, token string, d time.Duration, seen *tier.Reply[V])
 // digest cannot tell that a field was changed and changed back.
 func (*hash[V]) ClaimRefresh(string, string, time.Duration) *redis.Cmd { return nil }
 
-func (*hash[V]) Renew(key, token string, d time.Duration) *redis.Cmd {
-	return hashRenew.Cmd(1, key, token, term(d), tier.Millis(d))
+func (h *hash[V]) Renew(key, token string, d time.Duration) *redis.Cmd {
+	return hashMark.Cmd(1, key, token, h.known, "lease "+token, term(d), tier.Millis(d))
 }
 
 func (*hash[V]) Release(key, token string) *redis.Cmd { return hashRelease.Cmd(1, key, token) }
@@ -164,5 +163,5 @@ func (h *hash[V]) FillAbsent(key, token string, ttl time.Duration) *redis.Cmd {
 	if ttl == 0 {
 		return h.Release(key, token)
 	}
-	return hashFillAbsent.Cmd(1, key, token, h.known, "absent "+term(ttl), tier.Millis(ttl))
+	return hashMark.Cmd(1, key, token, h.known, "absent", term(ttl), tier.Millis(ttl))
 }

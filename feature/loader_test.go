@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotset-cache/hotset/feature"
@@ -153,7 +154,7 @@ func TestMapsAndEmptyProfilesAreLoadedOnce(t *testing.T) {
 	}
 	require.EqualValues(t, 3, loads.Load())
 	require.Equal(t, textMap{"hotset:v1": "empty"}, got(s.HGetAll(ctx, "p:2").Result()))
-	require.Regexp(t, `^absent \d{5} \d{13}$`, got(s.HGet(ctx, "p:3", "hotset:v1").Result()))
+	require.Regexp(t, `^absent da39a3ee5e6b4b0d3255bfef95601890afd80709 \d{5} \d{13}$`, got(s.HGet(ctx, "p:3", "hotset:v1").Result()))
 	require.Empty(t, got(openProfiles(t, s, mapOptions{}).GetMany(ctx, []int{3})), "a marker is no entry")
 
 	m := openProfiles(t, s, o)
@@ -195,4 +196,40 @@ func TestLoaderRepairsADamagedFieldAndServesWhileRedisIsAway(t *testing.T) {
 	require.Equal(t, adaFields, got(s.HGetAll(ctx, "p:1").Result()))
 	proxy.Refuse()
 	require.Equal(t, ada, got(p.Get(ctx, 2)))
+}
+
+func TestWriteOfOneFieldEndsAnAbsence(t *testing.T) {
+	_, s := standalone(t)
+	ctx, o := t.Context(), userOptions{Load: (&origin{err: feature.ErrNotFound}).load}
+	require.ErrorIs(t, errOf(openProfiles(t, s, o).Get(ctx, 1)), feature.ErrNotFound)
+
+	type other struct {
+		Plan string `redis:"plan"`
+	}
+	release := openProfiles(t, s, feature.ProfileOptions[int, other]{Load: func(context.Context, int) (other, error) { return other{}, nil }})
+	require.ErrorIs(t, errOf(release.Get(ctx, 1)), feature.ErrNotFound, "a release with other fields shares the absence")
+
+	require.NoError(t, s.HSet(ctx, "p:1", "age", 36).Err())
+	v, err := openProfiles(t, s, userOptions{Load: new(origin).load}).Get(ctx, 1)
+	require.NoError(t, err)
+	require.Equal(t, ada, v)
+}
+
+func TestReadAfterAWriteOfOneFieldDoesNotShareTheLoadBeforeIt(t *testing.T) {
+	_, s := standalone(t)
+	ctx, o := t.Context(), gatedOrigin()
+	p := openProfiles(t, s, userOptions{Lease: 300 * time.Millisecond, Load: func(ctx context.Context, id int) (user, error) {
+		if o.loads.Load() > 0 {
+			return user{Age: 7}, nil
+		}
+		return o.load(ctx, id)
+	}})
+	o.during(p, func() {
+		require.NoError(t, s.HSet(ctx, "p:1", "age", 7).Err())
+		limited, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		v, err := p.Get(limited, 1)
+		assert.NoError(t, err)
+		assert.Equal(t, user{Age: 7}, v)
+	})
 }

@@ -46,7 +46,10 @@ func TestFieldParsesOnlyWhereItsMeaningIsCertain(t *testing.T) {
 	reads(t, map[string]*int{"None": nil, "nan": nil, "": nil, "3.0": new(3)}, "x")
 	reads(t, map[string]*string{"None": new("None"), "": new("")})
 	reads(t, map[string]time.Time{"2025-03-15 10:00:00Z": time.Date(2025, 3, 15, 10, 0, 0, 0, time.UTC)}, "2025-03-15 10:00:00", "1742025600")
-	reads(t, map[string][2]int{"[1, 2]": {1, 2}}, "null", "(1, 2)")
+	reads(t, map[string][2]int{"[1, 2]": {1, 2}}, "null", "(1, 2)", "[1]", "[1, 2, 3]", "[1, null]")
+	reads(t, map[string][]float64{"[0.5]": {0.5}, "null": nil}, "[0.5, null]", "[NaN]")
+	reads(t, map[string]map[string][]string{`{"a": null, "b": ["null"]}`: {"a": nil, "b": {"null"}}}, `{"a": [null]}`)
+	reads(t, map[string][]*int{"[null, 1]": {nil, new(1)}})
 }
 
 func FuzzField(f *testing.F) {

@@ -141,11 +141,11 @@ func (p *Profiles[K, V]) SetWithTTL(ctx context.Context, key K, profile V, ttl t
 	if err := checkTTL(ttl); err != nil {
 		return err
 	}
-	cmd, size, err := p.setCmd(key, &profile, tier.Millis(ttl))
+	cmd, err := p.setCmd(key, &profile, tier.Millis(ttl))
 	if err != nil {
 		return err
 	}
-	if err = p.set(ctx, []K{key}, size, cmd); err != nil {
+	if err = p.tier.Write(ctx, []K{key}, cmd); err != nil {
 		return blame(p.tier.Key(key), err)
 	}
 	return nil
@@ -154,32 +154,25 @@ func (p *Profiles[K, V]) SetWithTTL(ctx context.Context, key K, profile V, ttl t
 // SetMany is Set for any number of keys. If a profile cannot be encoded it
 // writes none. After ErrOutcomeUnknown, any of the keys may have been written.
 func (p *Profiles[K, V]) SetMany(ctx context.Context, profiles map[K]V) error {
-	keys, cmds, total := make([]K, 0, len(profiles)), make([]redis.Cmder, 0, len(profiles)), 0
+	keys, cmds := make([]K, 0, len(profiles)), make([]redis.Cmder, 0, len(profiles))
 	for key, profile := range profiles {
-		cmd, size, err := p.setCmd(key, &profile, p.ttl(key))
+		cmd, err := p.setCmd(key, &profile, p.ttl(key))
 		if err != nil {
 			return err
 		}
-		keys, cmds, total = append(keys, key), append(cmds, cmd), total+size
+		keys, cmds = append(keys, key), append(cmds, cmd)
 	}
-	return p.set(ctx, keys, total, cmds...)
+	return p.tier.Write(ctx, keys, cmds...)
 }
 
-func (p *Profiles[K, V]) setCmd(key K, profile *V, ms int64) (cmd *redis.Cmd, size int, err error) {
+func (p *Profiles[K, V]) setCmd(key K, profile *V, ms int64) (*redis.Cmd, error) {
 	redisKey := p.tier.Key(key)
 	e, err := p.hash.whole(reflect.ValueOf(profile).Elem())
 	if err != nil {
-		return nil, 0, tier.KeyError(redisKey, err)
+		return nil, tier.KeyError(redisKey, err)
 	}
 	if e.size > tier.BigValue {
 		p.tier.CountBig(redisKey, e.size)
 	}
-	return p.hash.write(hashEdit.always, redisKey, &e, true, ms), e.size, nil
-}
-
-func (p *Profiles[K, V]) set(ctx context.Context, keys []K, size int, cmds ...redis.Cmder) error {
-	if size > tier.BigValue*len(keys) { // fetching it back unasked would cost more than a miss does
-		return p.tier.WriteAround(ctx, keys, cmds...)
-	}
-	return p.tier.Write(ctx, keys, cmds...)
+	return p.hash.write(hashEdit.always, redisKey, &e, true, ms), nil
 }

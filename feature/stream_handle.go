@@ -25,7 +25,7 @@ type EventHandler func(ctx context.Context, events []Event) error
 // DeleteOnEvent returns the handler that turns change events into cache
 // deletes. It reads a key from the named field of each event and passes them to
 // del, the Delete method of any cache. An event without such a key is rejected.
-func DeleteOnEvent[K wire.Key](field string, del func(context.Context, ...K) error) EventHandler {
+func DeleteOnEvent[K Key](field string, del func(context.Context, ...K) error) EventHandler {
 	return func(ctx context.Context, events []Event) error {
 		keys := make([]K, len(events))
 		for i, event := range events {
@@ -72,8 +72,11 @@ func (c *streamConsumer) deliver(ctx context.Context, batch []streamDelivery) (a
 	}
 	var done []string
 	for i, d := range batch {
+		if ctx.Err() != nil {
+			break
+		}
 		// An outage is not one event's fault, so it ends the search for that event.
-		if len(batch) > 1 && ctx.Err() == nil && !streamOutage(failure) {
+		if len(batch) > 1 && !streamOutage(failure) {
 			failure = c.call(ctx, batch[i:i+1], ids, renewal.C)
 		}
 		if failure == nil {
@@ -82,9 +85,6 @@ func (c *streamConsumer) deliver(ctx context.Context, batch []streamDelivery) (a
 			done = append(done, d.ID)
 		} else if ctx.Err() == nil && c.fail(ctx, d, failure) {
 			done = append(done, d.ID)
-		}
-		if ctx.Err() != nil {
-			break
 		}
 	}
 	return accepted, c.ack(ctx, done)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -256,4 +257,39 @@ func TestAppendManyKeepsOrderAndSaysHowFarItGot(t *testing.T) {
 	assert.Len(t, ids, 15)
 	sink.await(t, streamRange(0, 40)...)
 	assert.Equal(t, uint64(40), s.Stats().Appended)
+}
+
+// A fuse is a context that ends when, once lit, it has been asked a number of times.
+type fuse struct {
+	context.Context //nolint:containedctx // it is one
+	cancel          func()
+	asks            atomic.Int64
+}
+
+func (f *fuse) Err() error {
+	if f.asks.Add(-1) == 0 {
+		f.cancel()
+	}
+	return f.Context.Err()
+}
+
+func TestStreamAcknowledgesNoUnhandledEventWheneverItIsStopped(t *testing.T) {
+	t.Parallel()
+	rdb := redistest.Start(t).Client()
+	s := streamOpen(t, rdb, streamLongLease)
+	streamFill(t, s, 0, 3)
+	for asks := range int64(4) {
+		group, handled, ctx := strconv.FormatInt(asks, 10), 0, new(fuse)
+		ctx.Context, ctx.cancel = context.WithCancel(t.Context())
+		require.ErrorIs(t, s.Consume(ctx, group, func(_ context.Context, events []feature.Event) error {
+			if len(events) > 1 {
+				return errors.New("one at a time")
+			}
+			if handled++; handled == 1 {
+				ctx.asks.Store(asks + 1)
+			}
+			return nil
+		}), context.Canceled)
+		require.GreaterOrEqual(t, int(rdb.XPending(t.Context(), "changes", group).Val().Count), 3-handled)
+	}
 }
