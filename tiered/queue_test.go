@@ -86,3 +86,19 @@ func TestALoadThatNobodyWaitsForLeavesTheQueue(t *testing.T) {
 	assert.EqualValues(t, 2, loads.Load())
 	wantValue(t, c, "k1", "v")
 }
+
+func TestWarmKeepsTheQueueForMaxLoadsShort(t *testing.T) {
+	t.Parallel()
+	_, proxy := behindProxy(t)
+	src := newSource("v")
+	src.first = newGate(t)
+	c := open(t, proxy.Client(), textOptions{Load: src.load, MaxLoads: 1, LoadTimeout: time.Hour})
+	reads := proxy.CountRequests(redistest.Named("pttl"))
+	warmed := make(chan error, 1)
+	go func() { warmed <- c.Warm(t.Context(), numbered("k", 30)) }()
+	src.first.await(t, 1)
+	assert.Equal(t, 4, reads.Count())
+	src.first.open()
+	require.NoError(t, receive(t, warmed))
+	assert.EqualValues(t, 30, src.loads.Load())
+}

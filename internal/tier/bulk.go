@@ -13,8 +13,14 @@ import (
 // Warm reads keys into L1 at BulkRate. It goes on past keys that fail, and
 // returns the first such failures.
 func (c *Cache[K, V]) Warm(ctx context.Context, keys []K) error {
+	size := c.bulk.Burst()
+	if c.cfg.Load != nil && c.cfg.LoadMany == nil {
+		// A longer queue for the loader would hold up callers, and its end would time out.
+		const turns = 4
+		size = min(size, turns*min(size, c.cfg.MaxLoads))
+	}
 	var failure error
-	for chunk := range slices.Chunk(keys, c.bulk.Burst()) {
+	for chunk := range slices.Chunk(keys, size) {
 		if err := wire.Wait(ctx, c.bulk, len(chunk)); err != nil {
 			return errors.Join(failure, err)
 		}

@@ -212,9 +212,6 @@ func KeyError(key string, err error) error { return fmt.Errorf("key %q: %w", key
 // through Write and Ask, which keep L1 coherent.
 func (c *Cache[K, V]) Wire() *wire.Client { return c.master }
 
-// Loads reports whether the cache has a loader.
-func (c *Cache[K, V]) Loads() bool { return c.cfg.exists() }
-
 // TTLFor returns the TTL to write v with: TTLOf's, or else the cache's, less
 // jitter. It may be Forever. Zero means that v has expired and is not to be stored.
 func (c *Cache[K, V]) TTLFor(k K, v V) time.Duration {
