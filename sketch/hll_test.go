@@ -45,6 +45,8 @@ func TestCompatHLLIsInterchangeableWithRedis(t *testing.T) {
 	}, realRedis...)
 }
 
+func standInItem(m mark) string { return string(new(m.standIn())[:]) }
+
 // Real items reach the high ranks only once in billions.
 func TestEveryRankCountsAsInRedis(t *testing.T) {
 	rdb, h := redistest.Start(t).Client(), NewHLL()

@@ -1,6 +1,7 @@
 package sketch
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"slices"
 )
@@ -19,10 +20,16 @@ func markOf[T string | []byte](item T) mark {
 func (m mark) index() uint { return uint(m>>8) % numRegisters }
 func (m mark) rank() uint8 { return uint8(m) }
 
-// standIn returns an 8-byte item, in little-endian order, that leaves m.
-func (m mark) standIn() uint64 {
-	return unmurmur(uint64(m.index()) | 1<<(precision-1+m.rank()))
+// A standIn is an item made to leave a given mark.
+type standIn [8]byte
+
+func (m mark) standIn() (item standIn) {
+	binary.LittleEndian.PutUint64(item[:], unmurmur(uint64(m.index())|1<<(precision-1+m.rank())))
+	return item
 }
+
+// MarshalBinary lets go-redis send it.
+func (s *standIn) MarshalBinary() ([]byte, error) { return s[:], nil }
 
 // A markList is the used registers in order, each once. While they are few, it
 // saves passes over all registers.

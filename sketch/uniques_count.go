@@ -41,10 +41,12 @@ func (u *Uniques) count(ctx context.Context, keys []string) (uint64, error) {
 	}
 	if union == nil && len(keys) == 1 {
 		counts, err := u.countEach(ctx, keys)
-		if err != nil {
+		if err == nil {
+			return counts[0], nil
+		}
+		if !wire.Refused(err) { // otherwise the key's bytes tell what is wrong
 			return 0, err
 		}
-		return counts[0], nil
 	}
 	if union == nil {
 		union = new(registers)

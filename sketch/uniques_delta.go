@@ -2,7 +2,6 @@ package sketch
 
 import (
 	"iter"
-	"slices"
 	"strings"
 )
 
@@ -158,18 +157,4 @@ func (d *delta) mergeInto(r *registers) {
 	for item := range d.items {
 		r.put(markOf(item))
 	}
-}
-
-// encodeWith returns Redis's string for the union of d and old.
-func (d *delta) encodeWith(old markList) []byte {
-	const worthSorting = 128
-	if d.len() > worthSorting || d.items != nil {
-		var r registers
-		r.putAll(old)
-		d.mergeInto(&r)
-		return r.encode()
-	}
-	own := slices.AppendSeq(make(markList, 0, worthSorting), d.marks())
-	slices.Sort(own)
-	return old.union(own).encode()
 }

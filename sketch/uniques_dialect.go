@@ -3,7 +3,6 @@ package sketch
 import (
 	"context"
 	"crypto/rand"
-	"encoding/binary"
 
 	"github.com/hotset-cache/hotset/internal/wire"
 )
@@ -34,17 +33,11 @@ func (u *Uniques) learnDialect(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	// A new key each time, so that one Cluster node that is down cannot block this for good.
-	cmd := dialectScript.Cmd(1, tempPrefix+rand.Text(), standInItem(newMark(0, 20)), standInItem(newMark(0, 1)))
+	cmd := dialectScript.Cmd(1, tempPrefix+rand.Text(), new(newMark(0, 20).standIn()), new(newMark(0, 1).standIn()))
 	if err := u.redis.Write(ctx, cmd); err != nil {
 		return err
 	}
 	d, err := cmd.Int()
 	u.backlog.dialect.Store(int32(d))
 	return err
-}
-
-func standInItem(m mark) string {
-	var item [8]byte
-	binary.LittleEndian.PutUint64(item[:], m.standIn())
-	return string(item[:])
 }

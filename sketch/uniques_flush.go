@@ -163,7 +163,9 @@ func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 		// PFMERGE reads all registers, so PFADD is cheaper for a few.
 		if speaks == sameString && d.len() > limit {
 			if temp, ok := tempKeyBeside(key); ok {
-				yield(mergeScript.Cmd(2, key, temp, u.ttl, d.encodeWith(nil)))
+				var r registers
+				d.mergeInto(&r)
+				yield(mergeScript.Cmd(2, key, temp, u.ttl, r.encode()))
 				return
 			}
 		}
@@ -183,15 +185,16 @@ func (u *Uniques) commands(d *delta) iter.Seq[*redis.Cmd] {
 }
 
 // elements yields what PFADD needs to apply d.
-func (d *delta) elements(speaks dialect) iter.Seq[string] {
-	return func(yield func(string) bool) {
+func (d *delta) elements(speaks dialect) iter.Seq[any] {
+	return func(yield func(any) bool) {
 		for item := range d.items {
 			if !yield(item) {
 				return
 			}
 		}
+		standIns := make([]standIn, 0, d.used) // one allocation in place of two for each
 		for m := range d.marks() {
-			if speaks == ownHash || !yield(standInItem(m)) {
+			if standIns = append(standIns, m.standIn()); speaks == ownHash || !yield(&standIns[len(standIns)-1]) {
 				return
 			}
 		}

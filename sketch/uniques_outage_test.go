@@ -65,7 +65,7 @@ func TestAFlushWhoseRequestOrReplyIsLostIsSafeToRepeat(t *testing.T) {
 			proxy := redistest.NewProxy(t, server.Addr)
 			u := newUniques(t, proxy.Client())
 			require.NoError(t, u.learnDialect(ctx))
-			gate := lose(proxy, redistest.Key("uv:"+name, "evalsha", "eval"))
+			gate := lose(proxy, redistest.Key("uv:"+name, "evalsha", "eval", "set"))
 			addRange(u, name, added, n)
 			require.Error(t, u.Flush(ctx))
 			gate.Release()
@@ -95,21 +95,28 @@ func TestCloseSurvivesOneBrokenConnectionAndReportsAnOutage(t *testing.T) {
 
 func TestItemsInFlightAreCountedAndAForeignAddIsKept(t *testing.T) {
 	t.Parallel()
+	for _, c := range []struct{ stored, added int }{{0, 100}, {0, 5000}, {50, 100}, {5000, 5000}} {
+		testForeignAdd(t, c.stored, c.stored+c.added)
+	}
+}
+
+func testForeignAdd(t *testing.T, stored, n int) {
 	server := redistest.Start(t)
+	pfadd(t, server.Client(), "uv:k", 0, stored)
 	proxy := redistest.NewProxy(t, server.Addr)
 	u := newUniques(t, proxy.Client())
-	gate := proxy.HoldRequests(redistest.Key("uv:k", "evalsha"))
-	addRange(u, "k", 0, 100)
+	gate := proxy.HoldRequests(redistest.Key("uv:k", "evalsha", "set"))
+	addRange(u, "k", stored, n)
 	flushed := make(chan error)
 	go func() { flushed <- u.Flush(ctx) }()
 	gate.Wait() // the key has been read, and its replacement is on the way
 
 	time.Sleep(2 * time.Millisecond) // lets the next call leave on a connection of its own
-	require.Equal(t, hllOf(0, 100).Count(), must(u.Count(ctx, "k")))
-	pfadd(t, server.Client(), "uv:k", 100, 150)
+	require.Equal(t, hllOf(0, n).Count(), must(u.Count(ctx, "k")))
+	pfadd(t, server.Client(), "uv:k", n, n+50)
 	gate.Release()
 	require.NoError(t, <-flushed)
-	require.Equal(t, hllOf(0, 150).Count(), must(u.Count(ctx, "k")))
+	require.Equal(t, hllOf(0, n+50).Count(), must(u.Count(ctx, "k")))
 }
 
 func TestDropsAreBoundedAndReportedOnce(t *testing.T) {

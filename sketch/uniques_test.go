@@ -147,7 +147,7 @@ func TestItemsReachRedisUnaskedAndCloseStopsThat(t *testing.T) {
 func TestEachFlushRenewsTheTTLUnlessItIsForever(t *testing.T) {
 	rdb := redistest.Start(t).Client()
 	u, forever := newUniques(t, rdb), newUniques(t, rdb, func(o *UniquesOptions) { o.Name, o.TTL = "all", Forever })
-	for _, n := range []int{1, 100, 5000, 5000} { // by PFADD, by rewriting, and by PFMERGE
+	for _, n := range []int{1, 100, 5000, 5000} { // by PFADD, and by rewriting a sparse and a dense key
 		rdb.Expire(ctx, "uv:k", time.Minute)
 		for _, u := range []*Uniques{u, forever} {
 			addRange(u, "k", 0, n)
@@ -198,10 +198,39 @@ func TestADamagedHyperLogLogIsReportedAndLeftAlone(t *testing.T) {
 		addRange(u, "k", 0, n)
 		require.ErrorContains(t, u.Flush(ctx), `"uv:k"`)
 	}
-	_, err := u.Count(ctx, "k")
-	require.ErrorIs(t, err, ErrDamaged)
+	for _, u := range []*Uniques{u, newUniques(t, rdb)} { // with and without pending items
+		_, err := u.Count(ctx, "k")
+		require.ErrorIs(t, err, ErrDamaged)
+	}
 	require.Equal(t, []string{"uv:k"}, rdb.Keys(ctx, "*").Val())
 	require.Equal(t, "some other program's text", rdb.Get(ctx, "uv:k").Val())
+}
+
+func TestInstancesRacingOnDenseKeysOfAnyNameLoseNothing(t *testing.T) {
+	const instances, rounds, each = 4, 5, 1000
+	rdb := redistest.StartCluster(t, 0).Client()
+	keys := []string{"", "{tag}x", "}", "{}", "{", "a}{b}", "*\r\n\x00'é"}
+	var wg sync.WaitGroup
+	for i := range instances {
+		u := newUniques(t, rdb)
+		wg.Go(func() {
+			for from := i * rounds * each; from < (i+1)*rounds*each; from += each {
+				for _, key := range keys {
+					addRange(u, key, from, from+each)
+				}
+				assert.NoError(t, u.Flush(ctx))
+			}
+		})
+	}
+	wg.Wait()
+	want := registersOf(t, must(hllOf(0, instances*rounds*each).MarshalBinary()))
+	for _, key := range keys {
+		require.Equal(t, want, registersOf(t, must(rdb.Get(ctx, "uv:"+key).Bytes())), key)
+		require.Positive(t, rdb.TTL(ctx, "uv:"+key).Val(), key)
+		if temp, ok := tempKeyBeside("uv:" + key); ok {
+			require.Equal(t, must(rdb.ClusterKeySlot(ctx, "uv:"+key).Result()), rdb.ClusterKeySlot(ctx, temp).Val(), key)
+		}
+	}
 }
 
 func TestCommandsStayWithinMaxElements(t *testing.T) {

@@ -98,6 +98,8 @@ func BenchmarkBloomWhole(b *testing.B) {
 	}
 	timed(b, "new-and-merge/hotset", func() { ours = must(sketch.NewBloom(opts)); check(b, ours.Merge(other)) })
 	timed(b, "new-and-merge/bits-and-blooms", func() { peer = bloom.NewWithEstimates(n, 0.01); check(b, peer.Merge(peerOther)) })
+	timed(b, "merge-again/hotset", func() { check(b, ours.Merge(other)) })
+	timed(b, "merge-again/bits-and-blooms", func() { check(b, peer.Merge(peerOther)) })
 }
 
 func BenchmarkBloomSize(b *testing.B) {
