@@ -16,8 +16,8 @@ import (
 	"sync"
 )
 
-// MaxK is the longest list that a Sketch reports.
-const MaxK = 100_000
+// maxK is the longest list that a Sketch reports.
+const maxK = 100_000
 
 const (
 	watchedPerK       = 4
@@ -57,10 +57,10 @@ type entry[K comparable] struct {
 	pos    int        // in the heap
 }
 
-// New returns a Sketch that reports k keys, from 1 to MaxK.
+// New returns a Sketch that reports k keys, from 1 to 100,000.
 func New[K comparable](k int) (*Sketch[K], error) {
-	if k < 1 || k > MaxK {
-		return nil, fmt.Errorf("k is %d, want 1 to %d", k, MaxK)
+	if k < 1 || k > maxK {
+		return nil, fmt.Errorf("k is %d, want 1 to %d", k, maxK)
 	}
 	watched := max(k*watchedPerK, minWatched)
 	s := &Sketch[K]{
