@@ -108,6 +108,9 @@ func (c *Cache[K, V]) settle(f *flight[K, V], cmds []redis.Cmder, values []wire.
 	switch {
 	case r.State == Found:
 		c.found(f, &r)
+	case r.State == Again:
+		f.retry = true
+		c.land(f, false)
 	case r.State == Absent:
 		f.hit = true
 		c.notFound(f, r.TTL)

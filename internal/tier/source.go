@@ -29,6 +29,7 @@ const (
 	Leased               // someone is loading it, under the token Reply.Seen
 	Damaged              // it does not decode, says Reply.Err; a load may replace it
 	Failed               // it could not be read, says Reply.Err
+	Again                // the Source could not tell, and will ask in another way
 )
 
 // A Reply is what Redis held under one key.

@@ -47,7 +47,7 @@ type Stats struct {
 
 	BigValues   uint64 // reads and writes of values over 10 KiB, or of big collections
 	BiggestKey  string // the Redis key of the largest of them
-	BiggestSize int    // its size in bytes
+	BiggestSize int    // its size in bytes, or members for a collection
 
 	HotKeys []HotKey // the keys read most of late, hottest first
 	Redis   RedisStats
@@ -158,7 +158,7 @@ func (c *Cache[K, V]) CountBig(key string, size int) {
 	}
 	big.Unlock()
 	if first { // a key may be a token, so it stays out of the log
-		c.cfg.Logger.Warn("hotset: big value, which slows Redis for every client; Stats names the biggest", "bytes", size)
+		c.cfg.Logger.Warn("hotset: big value, which slows Redis for every client; Stats names the biggest", "size", size)
 	}
 }
 
