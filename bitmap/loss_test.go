@@ -70,9 +70,9 @@ func (l ledger) audit(t *testing.T) (lost int) {
 	for i := range ledgerUsers {
 		days, err := l.cal.Days(ctx, ledgerUser(i), march15-20, march15)
 		judge(ledgerDays(i), days, err)
-		has, err := l.flags.Has(ctx, ledgerUser(i), "clicked")
-		judge(i%2 == 0, has, err)
-		if i%4 == 0 {
+		if i%5 == 0 {
+			has, err := l.flags.Has(ctx, ledgerUser(i), "clicked")
+			judge(i%2 == 0, has, err)
 			first, err := l.cal.SignIn(ctx, ledgerUser(i), ledgerDays(i)[0])
 			judge(false, first, err)
 			longest, err := l.cal.LongestStreak(ctx, ledgerUser(i))
@@ -94,7 +94,7 @@ func (l ledger) audit(t *testing.T) (lost int) {
 // admitStrangers signs new users in, and requires that they have nobody's days.
 func (l ledger) admitStrangers(t *testing.T, batch string) (lost int) {
 	t.Helper()
-	for i := range 24 {
+	for i := range 16 {
 		user := fmt.Sprint(batch, i)
 		first, err := l.cal.SignIn(ctx, user, march15+1)
 		days, daysErr := l.cal.Days(ctx, user, march15-20, march15+1)

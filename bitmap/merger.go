@@ -3,6 +3,7 @@ package bitmap
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 )
 
@@ -124,5 +125,9 @@ func (m *merger) drain(ctx context.Context, b *batch) {
 		}
 		b.cancel()
 		close(b.done)
+		if len(b.ops) > 1 {
+			// Callers in a loop get into the next run, which makes runs a third longer.
+			runtime.Gosched()
+		}
 	}
 }

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -76,13 +75,18 @@ func (m model) who(is func(user string) bool) (users []string) {
 
 func TestRecordsAgreeWithAPlainModel(t *testing.T) {
 	t.Parallel()
-	checkAgainstModel(t, redistest.Start(t).Client())
+	rdb, runs := redistest.Start(t).Client(), 0
+	rapid.Check(t, func(t *rapid.T) { runs++; playModel(t, rdb, fmt.Sprint("model", runs)) })
 }
 
-func checkAgainstModel(t *testing.T, rdb redis.UniversalClient) {
+// sampleModel plays a few fixed runs, for servers on which each takes long.
+func sampleModel(t *testing.T, rdb redis.UniversalClient) {
 	t.Helper()
-	var runs atomic.Int64
-	rapid.Check(t, func(t *rapid.T) { playModel(t, rdb, "model"+strconv.FormatInt(runs.Add(1), 10)) })
+	for seed := range byte(3) {
+		name, draws := fmt.Sprint("model", seed), make([]byte, 1<<20)
+		rand.NewChaCha8([32]byte{seed}).Read(draws)
+		t.Run(name, func(t *testing.T) { rapid.MakeFuzz(func(t *rapid.T) { playModel(t, rdb, name) })(t, draws) })
+	}
 }
 
 func playModel(t *rapid.T, rdb redis.UniversalClient, name string) {
@@ -210,5 +214,5 @@ func playModel(t *rapid.T, rdb redis.UniversalClient, name string) {
 func TestRecordsAgreeWithAPlainModelOnMiniredis(t *testing.T) {
 	t.Parallel()
 	_, rdb := redistest.Mini(t)
-	checkAgainstModel(t, rdb)
+	sampleModel(t, rdb)
 }

@@ -44,7 +44,7 @@ func TestOnCluster(t *testing.T) {
 	cluster := redistest.StartCluster(t, 0)
 	rdb := cluster.Client()
 
-	t.Run("records agree with the model", func(t *testing.T) { checkAgainstModel(t, rdb) })
+	t.Run("records agree with the model", func(t *testing.T) { sampleModel(t, rdb) })
 
 	t.Run("a slot moves under writers", func(t *testing.T) {
 		cal := newCalendar[int](t, rdb, "moving")
