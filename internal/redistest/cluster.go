@@ -2,6 +2,7 @@ package redistest
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,8 @@ const (
 	clusterSlots   = 16384
 	clusterOK      = "cluster_state:ok\r\ncluster_slots_assigned:16384"
 )
+
+var currentEpoch = regexp.MustCompile(`cluster_current_epoch:\d+`)
 
 // A ClusterSet is a Redis Cluster of three masters. Slots and roles change only when it is told to
 // change them, and the other masters keep serving while one is down.
@@ -170,6 +173,18 @@ func (c *ClusterSet) BeginMove(slot int) (finish func()) {
 			}
 		}
 		c.shardFor[slot] = next
+		// The new owner has taken a new epoch without asking. A master that had not heard of it
+		// could take the same for the next move, and win this slot back in some nodes' eyes.
+		await(c.t, "every node to know the new epoch", func() error {
+			epochs := map[string]bool{}
+			for _, s := range c.running() {
+				epochs[currentEpoch.FindString(s.try("CLUSTER", "INFO").String())] = true
+			}
+			if len(epochs) > 1 {
+				return fmt.Errorf("they have %v", epochs)
+			}
+			return nil
+		})
 	}
 }
 
