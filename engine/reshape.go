@@ -10,8 +10,8 @@ import (
 // few thousand keys. Loads are shares of a table's slots.
 const (
 	looseLoad   = 0.46 // of a new table while the cache has room
-	tightLoad   = 0.84 // of a new table in a full cache, whose count hardly changes
-	maxLoad     = 0.92
+	tightLoad   = 0.86 // of a new table in a full cache, whose count hardly changes
+	maxLoad     = 0.93
 	looseGrowth = 0.32
 
 	// A table splits rather than grows once it has this many entries. The first
