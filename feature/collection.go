@@ -36,10 +36,11 @@ const (
 // A collection is what Rankings and Sets share: the choice between a view and a question to Redis.
 type collection[K, M Key] struct {
 	store[K, *view[M]]
-	prefix string
-	empty  *view[M]
-	depth  atomic.Int64          // of views, up to shallow
-	notes  *engine.Cache[K, int] // a key's own depth, or byMember; they outlive its views
+	prefix  string
+	cluster bool
+	empty   *view[M]
+	depth   atomic.Int64          // of views, up to shallow
+	notes   *engine.Cache[K, int] // a key's own depth, or byMember; they outlive its views
 }
 
 func (c *collection[K, M]) open(ctx context.Context, cfg tier.Config[K, *view[M]], depth int) (err error) {
@@ -51,8 +52,10 @@ func (c *collection[K, M]) open(ctx context.Context, cfg tier.Config[K, *view[M]
 	cfg.Shared = true // no view reaches a caller
 	if err = c.store.open(ctx, cfg); err != nil {
 		c.notes.Close()
+		return err
 	}
-	return err
+	c.cluster = c.tier.Wire().Cluster()
+	return nil
 }
 
 // Close releases L1 and its link. Later calls return ErrClosed, except that

@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -14,14 +15,23 @@ var errUnfetched = errors.New("feature: the Read has not been given to Fetch")
 type Read[T any] struct {
 	value T
 	err   error
+	asks  question[T]
+}
 
+// A question knows how one kind of Read is answered, and has that Read in it.
+type question[T any] interface {
 	// ready reports whether L1 can answer it.
-	ready func() bool
+	ready() bool
 	// join returns its share of the common round trip, or nil if that cannot answer it.
-	join func() tier.Read
+	join() tier.Read
 	// conclude sets the result after that share has ended with err, if it can.
-	conclude func(err error) bool
-	alone    func(context.Context) (T, error)
+	conclude(err error) bool
+	alone(ctx context.Context) (T, error)
+}
+
+func (r *Read[T]) of(q question[T]) *Read[T] {
+	r.err, r.asks = errUnfetched, q
+	return r
 }
 
 // Result returns what the method that the Read stands for would have returned,
@@ -40,12 +50,12 @@ type AnyRead interface {
 func (r *Read[T]) begin() tier.Read {
 	var none T
 	r.value, r.err = none, ErrNotFound
-	return r.join()
+	return r.asks.join()
 }
 
-func (r *Read[T]) cached() bool               { return r.ready != nil && r.ready() }
-func (r *Read[T]) end(err error) bool         { return r.conclude(err) }
-func (r *Read[T]) finish(ctx context.Context) { r.value, r.err = r.alone(ctx) }
+func (r *Read[T]) cached() bool               { return r.asks.ready() }
+func (r *Read[T]) end(err error) bool         { return r.asks.conclude(err) }
+func (r *Read[T]) finish(ctx context.Context) { r.value, r.err = r.asks.alone(ctx) }
 func (r *Read[T]) failure() error             { return r.err }
 
 // Fetch answers reads, each of which must be listed once. What L1 lacks goes to
@@ -83,62 +93,102 @@ func Fetch(ctx context.Context, reads ...AnyRead) error {
 	return errors.Join(failures...)
 }
 
+type keyRead[K Key, V any] struct {
+	Read[V]
+	tier *tier.Cache[K, V]
+	key  [1]K
+}
+
 func (s *store[K, V]) read(key K) *Read[V] {
-	r := &Read[V]{err: errUnfetched, alone: func(ctx context.Context) (V, error) { return s.tier.Get(ctx, key) }}
-	r.ready = func() bool {
-		_, cached := s.tier.Cached(key)
-		return cached
-	}
-	r.join = func() tier.Read { return s.tier.Read([]K{key}, func(_ K, v V) { r.value, r.err = v, nil }) }
-	r.conclude = func(err error) bool {
-		if err != nil {
-			r.err = err
-		}
-		return true
-	}
-	return r
+	q := &keyRead[K, V]{tier: s.tier, key: [1]K{key}}
+	return q.of(q)
+}
+
+func (q *keyRead[K, V]) ready() bool {
+	_, cached := q.tier.Cached(q.key[0])
+	return cached
+}
+
+func (q *keyRead[K, V]) join() tier.Read {
+	return q.tier.Read(q.key[:], func(_ K, v V) { q.value, q.err = v, nil })
+}
+
+func (q *keyRead[K, V]) conclude(err error) bool {
+	q.err = cmp.Or(err, q.err)
+	return true
+}
+
+func (q *keyRead[K, V]) alone(ctx context.Context) (V, error) { return q.tier.Get(ctx, q.key[0]) }
+
+type manyRead[K Key, V any] struct {
+	Read[map[K]V]
+	store *store[K, V]
+	keys  []K
 }
 
 func (s *store[K, V]) readMany(keys []K) *Read[map[K]V] {
-	r := &Read[map[K]V]{err: errUnfetched}
-	r.join = func() tier.Read {
-		r.value = make(map[K]V, len(keys))
-		return s.tier.Read(keys, func(k K, v V) { r.value[k] = v })
-	}
-	r.conclude = func(err error) bool {
-		r.err = err
-		return true
-	}
-	return r
+	q := &manyRead[K, V]{store: s, keys: keys}
+	return q.of(q)
 }
 
-// readView returns the Read that answer answers from a view for which tells is true, and alone otherwise.
+func (*manyRead[K, V]) ready() bool { return false }
+
+func (q *manyRead[K, V]) join() tier.Read {
+	q.value = make(map[K]V, len(q.keys))
+	return q.store.tier.Read(q.keys, func(k K, v V) { q.value[k] = v })
+}
+
+func (q *manyRead[K, V]) conclude(err error) bool {
+	q.err = err
+	return true
+}
+
+func (q *manyRead[K, V]) alone(ctx context.Context) (map[K]V, error) {
+	return q.store.getMany(ctx, q.keys)
+}
+
+// A viewRead is answered from a view for which tells is true, and by ask otherwise.
+type viewRead[K, M Key, T any] struct {
+	Read[T]
+	c      *collection[K, M]
+	key    [1]K
+	tells  func(*view[M]) bool // nil if no view will do
+	answer func(*view[M]) (T, error)
+	ask    func(context.Context) (T, error)
+	got    *view[M]
+}
+
 func readView[K, M Key, T any](c *collection[K, M], key K, tells func(*view[M]) bool,
-	answer func(*view[M]) (T, error), alone func(context.Context) (T, error),
+	answer func(*view[M]) (T, error), ask func(context.Context) (T, error),
 ) *Read[T] {
-	r := &Read[T]{err: errUnfetched, alone: alone}
-	r.ready = func() bool {
-		v, cached := c.tier.Cached(key)
-		return cached && tells(v)
+	q := &viewRead[K, M, T]{c: c, key: [1]K{key}, tells: tells, answer: answer, ask: ask}
+	return q.of(q)
+}
+
+func (q *viewRead[K, M, T]) ready() bool {
+	v, cached := q.c.tier.Cached(q.key[0])
+	return cached && q.tells != nil && q.tells(v)
+}
+
+func (q *viewRead[K, M, T]) join() tier.Read {
+	v, cached := q.c.tier.Cached(q.key[0])
+	if q.tells == nil || cached && !q.tells(v) || !cached && q.c.askedByMember(q.key[0]) {
+		return nil
 	}
-	var got *view[M]
-	r.join = func() tier.Read {
-		if v, cached := c.tier.Cached(key); cached && !tells(v) || !cached && c.askedByMember(key) {
-			return nil
-		}
-		got = c.empty
-		return c.tier.Read([]K{key}, func(_ K, v *view[M]) { got = v })
-	}
-	r.conclude = func(err error) bool {
-		if r.err = err; err != nil {
-			return true
-		}
-		if !tells(got) {
-			c.fellShort(key)
-			return false
-		}
-		r.value, r.err = answer(got)
+	q.got = q.c.empty
+	return q.c.tier.Read(q.key[:], func(_ K, v *view[M]) { q.got = v })
+}
+
+func (q *viewRead[K, M, T]) conclude(err error) bool {
+	if q.err = err; err != nil {
 		return true
 	}
-	return r
+	if !q.tells(q.got) {
+		q.c.fellShort(q.key[0])
+		return false
+	}
+	q.value, q.err = q.answer(q.got)
+	return true
 }
+
+func (q *viewRead[K, M, T]) alone(ctx context.Context) (T, error) { return q.ask(ctx) }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,7 +20,7 @@ import (
 // A hash keeps profiles in Redis hashes. It is the tier's Source and Leaser.
 //
 // A struct is read by HMGET, so fields that it does not know cost nothing,
-// however many they are. A map is read by a script that first counts its fields.
+// however many they are. hash_map.go reads a map.
 type hash[V any] struct {
 	*schema
 	loads     bool
@@ -29,6 +29,7 @@ type hash[V any] struct {
 	names     []any     // of a struct's fields; with a loader, the marker comes last
 	scratch   sync.Pool // of *V: reflection needs an address, which would cost an allocation
 	fieldTTLs fieldTTLs
+	wide      atomic.Bool // a map has had too many fields to be read without the script
 }
 
 var errTooLargeToRead = fmt.Errorf("%w to read whole (use GetFields)", ErrTooLarge)
@@ -46,33 +47,13 @@ func newHash[V any](s *schema, loads, flat bool) *hash[V] {
 	return h
 }
 
-// most, whether to ask for fields' TTLs. It answers with the names and texts,
-// then the shortest TTL of the key and the fields, then whether HPTTL works.
-// For a hash of more than most fields it answers with their number alone.
-var mapRead = wire.NewScript(`
-local k, works = KEYS[1], -1
-local n = redis.call('HLEN', k)
-if n > tonumber(ARGV[1]) then return {n} end
-local all, ms = redis.call('HGETALL', k), redis.call('PTTL', k)
-for from = 1, ARGV[2] == '1' and #all or 0, 400 do
-  local names = {}
-  for i = from, math.min(from + 399, #all), 2 do names[#names + 1] = all[i] end
-  local left = redis.pcall('HPTTL', k, 'FIELDS', #names, unpack(names))
-  works = type(left) == 'table' and left[1] and 1 or 0
-  if works == 0 then break end
-  for _, t in ipairs(left) do if t >= 0 and (ms < 0 or t < ms) then ms = t end end
-end
-all[#all + 1] = ms
-all[#all + 1] = works
-return all`)
-
 func (h *hash[V]) Ask(call *wire.Call, key string) {
 	if h.isMap() {
-		call.Cmds = append(call.Cmds, listCmd(mapRead, key, bigCollection, h.fieldTTLs.possible()))
+		call.Cmds = h.askMap(call.Cmds, key)
 		return
 	}
 	var boxed any = key
-	call.Cmds = askTexts(slices.Grow(call.Cmds, 3), boxed, h.names, h.cluster)
+	call.Cmds = askTexts(call.Cmds, h.cluster, "hmget", boxed, h.names...)
 	if h.fieldTTLs.possible() {
 		call.Cmds = append(call.Cmds, h.fieldTTLs.ask(boxed))
 	}
@@ -80,12 +61,12 @@ func (h *hash[V]) Ask(call *wire.Call, key string) {
 
 func (h *hash[V]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[V] {
 	if h.isMap() {
-		return h.answerMap(cmds[0].(*redis.StringSliceCmd))
+		return h.answerMap(cmds)
 	}
-	if err := firstError(cmds[:2]); err != nil {
+	all, pttl, err := takeTexts(cmds)
+	if err != nil {
 		return failed[V](err)
 	}
-	all, pttl := takeTexts(cmds)
 	r, fields, mark := h.decodeStruct(all)
 	ttl := lifeOf(pttl)
 	if r.State != tier.Found {
@@ -148,61 +129,6 @@ func (h *hash[V]) reply(size int, decode func() (V, error)) tier.Reply[V] {
 		r.Remake = decode
 	}
 	return r
-}
-
-func (h *hash[V]) answerMap(cmd *redis.StringSliceCmd) tier.Reply[V] {
-	all, err := cmd.Result()
-	if err != nil {
-		return failed[V](err)
-	}
-	if len(all) == 1 {
-		r := failed[V](fmt.Errorf("%w: it has %s fields, over %d", errTooLargeToRead, all[0], bigCollection))
-		r.Size, _ = strconv.Atoi(all[0])
-		r.Big = true
-		return r
-	}
-	pairs, works := all[:len(all)-2], all[len(all)-1]
-	pttl, _ := strconv.ParseInt(all[len(pairs)], 10, 64)
-	if works != "-1" {
-		h.fieldTTLs.learn(works == "1")
-	}
-	var mark string
-	for i := 0; i < len(pairs); i += 2 {
-		if pairs[i] == markerField {
-			mark = pairs[i+1]
-			pairs = slices.Delete(pairs, i, i+2)
-		}
-	}
-	if len(pairs) == 0 && mark != emptyMarker {
-		return h.marked(tier.Reply[V]{State: tier.Missing}, mark, "", lifeOf(pttl))
-	}
-	r := h.decodeMap(pairs)
-	if r.TTL = lifeOf(pttl); r.State == tier.Damaged {
-		r.State = tier.Failed // every field is a map's own, so a load would have to erase them all
-	}
-	return r
-}
-
-func (h *hash[V]) decodeMap(pairs []string) tier.Reply[V] {
-	size := 0
-	for _, s := range pairs {
-		size += len(s)
-	}
-	return h.reply(size, func() (v V, err error) {
-		if plain, ok := any(&v).(*map[string]string); ok { // the usual map needs no reflection
-			*plain = make(map[string]string, len(pairs)/2)
-			for i := 0; i < len(pairs); i += 2 {
-				(*plain)[pairs[i]] = pairs[i+1]
-			}
-			return v, nil
-		}
-		profile := reflect.ValueOf(&v).Elem()
-		h.blank(profile, len(pairs)/2)
-		for i := 0; i < len(pairs) && err == nil; i += 2 {
-			err = h.put(profile, h.entry, pairs[i], pairs[i+1])
-		}
-		return v, err
-	})
 }
 
 // Prepare decodes what it has encoded, so that the caller of a load gets what other instances will.

@@ -149,10 +149,6 @@ func (h *hash[V]) Claim(key, token string, d time.Duration, seen *tier.Reply[V])
 	return hashClaim.Cmd(1, key, mark, sum, h.known, "lease "+token+" "+sum+" "+term(d), tier.Millis(d))
 }
 
-// ClaimRefresh is never called, because Profiles do not offer RefreshAhead: a
-// digest cannot tell that a field was changed and changed back.
-func (*hash[V]) ClaimRefresh(string, string, time.Duration) *redis.Cmd { return nil }
-
 func (h *hash[V]) Renew(key, token string, d time.Duration) *redis.Cmd {
 	return hashMark.Cmd(1, key, token, h.known, "lease "+token, term(d), tier.Millis(d))
 }

@@ -50,11 +50,28 @@ var scriptedHPTTL = wire.NewScript(`
 local left = redis.pcall('HPTTL', KEYS[1], 'FIELDS', #ARGV, unpack(ARGV))
 return type(left) == 'table' and left[1] and left or {}`)
 
-// ask prefers OBJECT ENCODING, at a quarter of HPTTL's cost to the server, for
-// as long as every hash has been a listpack: those cannot hold a field's TTL.
+// packed reports whether every hash has been a listpack, which cannot hold a
+// field's TTL. OBJECT ENCODING then does, at a quarter of HPTTL's cost to the server.
+func (t *fieldTTLs) packed() bool { return !t.proxied && t.seen.Load() && !t.unpacked.Load() }
+
+func askEncoding(key any) redis.Cmder {
+	return redis.NewStringCmd(background, "object", "encoding", key)
+}
+
+// ruledOut reports whether a hash's encoding proves that no field has a TTL.
+func (t *fieldTTLs) ruledOut(encoding *redis.StringCmd) bool {
+	if encoding.Val() == "listpack" {
+		return true
+	}
+	if !errors.Is(encoding.Err(), redis.Nil) && !errors.Is(encoding.Err(), ErrUnavailable) {
+		t.unpacked.Store(true)
+	}
+	return false
+}
+
 func (t *fieldTTLs) ask(key any) redis.Cmder {
-	if !t.proxied && t.seen.Load() && !t.unpacked.Load() {
-		return redis.NewStringCmd(background, "object", "encoding", key)
+	if t.packed() {
+		return askEncoding(key)
 	}
 	args := make([]any, 0, 4+len(t.names))
 	if t.proxied {
@@ -68,11 +85,8 @@ func (t *fieldTTLs) ask(key any) redis.Cmder {
 // answer returns a time within which none of the fields that are present expires, or a negative one.
 func (t *fieldTTLs) answer(cmd redis.Cmder, fields texts) (time.Duration, error) {
 	if encoding, ok := cmd.(*redis.StringCmd); ok {
-		if encoding.Val() == "listpack" {
+		if t.ruledOut(encoding) {
 			return wire.NoTTL, nil
-		}
-		if !errors.Is(encoding.Err(), redis.Nil) && !errors.Is(encoding.Err(), ErrUnavailable) {
-			t.unpacked.Store(true)
 		}
 		return 0, nil // this one read leaves no copy
 	}

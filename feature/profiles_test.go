@@ -239,6 +239,7 @@ func TestNoCopyOutlivesAFieldsTTLOnCompatServers(t *testing.T) {
 			expired := time.After(710 * time.Millisecond)
 			p, m := openProfiles(t, s, userOptions{}), openProfiles(t, s, mapOptions{})
 			require.NoError(t, s.HSet(ctx, "p:9", "age", 1).Err())
+			got(m.Get(ctx, 9))
 			got(p.Get(ctx, 9)) // so far no hash has had a field with a TTL
 			settled(t, p.Stats, func() { got(p.Get(ctx, id)) })
 			got(m.Get(ctx, id))

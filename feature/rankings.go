@@ -1,6 +1,7 @@
 package feature
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,27 +61,31 @@ type rankingSource[K, M Key] struct{ *Rankings[K, M] }
 // whole, which a ZCARD from another moment cannot.
 func (s rankingSource[K, M]) Ask(call *wire.Call, redisKey string) {
 	var key any = redisKey
-	call.Cmds = append(call.Cmds, redis.NewZSliceCmd(background, "zrevrange", key, 0, s.depthOf(redisKey), "withscores"),
-		redis.NewIntCmd(background, "zcard", key), redis.NewIntCmd(background, "pttl", key))
+	call.Cmds = append(askTexts(call.Cmds, s.cluster, "zrevrange", key, 0, s.depthOf(redisKey), "withscores"),
+		redis.NewIntCmd(background, "zcard", key))
 }
 
 func (rankingSource[K, M]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[*view[M]] {
-	err := firstError(cmds)
+	depth := cmds[0].Args()[3].(int)
+	top, pttl, err := takeList(cmds)
+	size, sizeErr := cmds[2].(*redis.IntCmd).Result()
+	if err = cmp.Or(err, sizeErr); err != nil {
+		return failed[*view[M]](err)
+	}
+	n := len(top) / 2
+	v := &view[M]{Members: make([]M, n), Scores: make([]float64, n), size: n, whole: n <= depth}
+	for i := 0; i < n && err == nil; i++ {
+		if v.Members[i], err = parseMember[M](top[2*i]); err == nil {
+			v.Scores[i], err = strconv.ParseFloat(top[2*i+1], 64)
+		}
+	}
 	if err != nil {
 		return failed[*view[M]](err)
 	}
-	top, depth := cmds[0].(*redis.ZSliceCmd).Val(), cmds[0].Args()[3].(int)
-	v := &view[M]{Members: make([]M, len(top)), Scores: make([]float64, len(top)), size: len(top), whole: len(top) <= depth}
-	for i, z := range top {
-		if v.Members[i], err = parseMember[M](z.Member.(string)); err != nil {
-			return failed[*view[M]](err)
-		}
-		v.Scores[i] = z.Score
-	}
 	if !v.whole {
-		v.size = max(v.size, int(cmds[1].(*redis.IntCmd).Val()))
+		v.size = max(n, int(size))
 	}
-	return v.reply(cmds[2].(*redis.IntCmd).Val())
+	return v.reply(pttl)
 }
 
 // luaKeep ends a write whose first arguments are ms and Keep. It trims at most

@@ -79,16 +79,16 @@ func (r *Rankings[K, M]) Score(ctx context.Context, key K, member M) (float64, e
 
 // ReadScore is Score for Fetch.
 func (r *Rankings[K, M]) ReadScore(key K, member M) *Read[float64] {
-	read := readView(&r.collection, key, func(v *view[M]) bool { return v.knows(member) },
+	var tells func(*view[M]) bool
+	if !r.paced {
+		tells = func(v *view[M]) bool { return v.knows(member) }
+	}
+	return readView(&r.collection, key, tells,
 		func(v *view[M]) (float64, error) {
 			_, score, err := v.rank(member)
 			return score, err
 		},
 		func(ctx context.Context) (float64, error) { return r.Score(ctx, key, member) })
-	if r.paced {
-		read.ready, read.join = nil, func() tier.Read { return nil }
-	}
-	return read
 }
 
 func (r *Rankings[K, M]) look(ctx context.Context, key K, member M, ranked bool) (int, float64, error) {

@@ -80,6 +80,15 @@ func tourMaps(t *testing.T, s site) {
 	require.NoError(t, p.SetFields(ctx, 1, textMap{"e": "1"}, "e", "c,d"))
 	require.Equal(t, textMap{"e": "1"}, got(p.GetFields(ctx, 1, "e", "c,d")))
 	wantTTL(t, s, "m:1", time.Hour)
+
+	for _, fields := range []int{100, 199, 200, 201} { // a wide one is read in another way
+		wide := textMap{}
+		for n := range fields {
+			wide[strconv.Itoa(n)] = "*2\r\n"
+		}
+		require.NoError(t, s.HSet(ctx, "m:"+strconv.Itoa(fields), wide).Err())
+		require.Equal(t, wide, got(p.Get(ctx, fields)))
+	}
 }
 
 func tourLoader(t *testing.T, s site) {
@@ -113,6 +122,10 @@ func tourRankings(t *testing.T, s site) {
 	require.NoError(t, s.ZAdd(ctx, "r:k", redis.Z{Member: "z", Score: 9}).Err())
 	soon(t, "the job's write is seen", func() bool { return got(r.Top(ctx, "k", 1))[0] == entry{"z", 9} })
 
+	ends := []entry{{",", math.Inf(1)}, {"", math.MaxFloat64}, {"*1\r\n", 0.1}, {"$", 1e-300}, {"\xff", math.Inf(-1)}}
+	require.NoError(t, r.AddMany(ctx, "ends", ends))
+	require.Equal(t, ends, got(r.Top(ctx, "ends", 9)))
+
 	var many []entry
 	for n := 499; n >= 0; n-- {
 		many = append(many, entry{strconv.Itoa(1000 + n), float64(n / 7)})
@@ -137,6 +150,10 @@ func tourSets(t *testing.T, s site) {
 	require.NoError(t, s.SAdd(ctx, "s:a", 5).Err())
 	soon(t, "the job's write is seen", func() bool { return got(sets.Contains(ctx, "a", 5)) })
 
+	for _, size := range []int{199, 200, 201} {
+		require.NoError(t, sets.Add(ctx, strconv.Itoa(size), count(0, size)...))
+		require.Equal(t, size, got(sets.Len(ctx, strconv.Itoa(size))))
+	}
 	require.NoError(t, sets.Add(ctx, "big", count(2, 5100)...))
 	require.True(t, got(sets.Contains(ctx, "big", 5099)))
 	require.Equal(t, []int{3, 5, 10}, got(sets.Intersection(ctx, "big", "a")))

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -17,11 +18,15 @@ import (
 // Sets are Redis sets with members of type M: tags and block lists. A missing
 // key is an empty set. A set of up to 5,000 members is held in L1; a bigger one
 // is asked by member or walked in pages.
-type Sets[K, M Key] struct{ collection[K, M] }
+type Sets[K, M Key] struct {
+	collection[K, M]
+	wide atomic.Bool // a set has had too many members to be read without the script
+}
 
 // NewSets returns Sets, which must be closed. ctx bounds only this call.
 func NewSets[K, M Key](ctx context.Context, o Options) (*Sets[K, M], error) {
 	s := new(Sets[K, M])
+	s.wide.Store(o.Sync == SyncExpiry) // a disk-backed server reads a whole set to sample it
 	if err := s.open(ctx, configFor[K](o, setSource[K, M]{s}), shallow); err != nil {
 		return nil, err
 	}
@@ -46,24 +51,45 @@ for i = 2, #ARGV, 200 do redis.call('SADD', KEYS[1], unpack(ARGV, i, math.min(i 
 
 type setSource[K, M Key] struct{ *Sets[K, M] }
 
+// Ask prefers SRANDMEMBER, at a quarter of the script's cost to the server: a
+// reply that is shorter than asked for is the whole set, and none is longer.
 func (s setSource[K, M]) Ask(call *wire.Call, key string) {
-	call.Cmds = append(call.Cmds, listCmd(setRead, key, s.depthOf(key)))
+	if s.wide.Load() {
+		call.Cmds = append(call.Cmds, listCmd(setRead, key, s.depthOf(key)))
+	} else {
+		call.Cmds = askTexts(call.Cmds, s.cluster, "srandmember", key, shallow)
+	}
 }
 
-func (setSource[K, M]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[*view[M]] {
-	all, err := cmds[0].(*redis.StringSliceCmd).Result()
+func (s setSource[K, M]) Answer(cmds []redis.Cmder, _ []wire.Value) tier.Reply[*view[M]] {
+	if scripted, ok := cmds[0].(*redis.StringSliceCmd); ok {
+		all, err := scripted.Result()
+		if err != nil {
+			return failed[*view[M]](err)
+		}
+		n := len(all) - 2
+		size, _ := strconv.Atoi(all[n])
+		pttl, _ := strconv.ParseInt(all[n+1], 10, 64)
+		return setReply[M](all[:n], size, pttl)
+	}
+	members, pttl, err := takeList(cmds)
 	if err != nil {
 		return failed[*view[M]](err)
 	}
-	n, v := len(all)-2, new(view[M])
-	v.size, _ = strconv.Atoi(all[n])
-	pttl, _ := strconv.ParseInt(all[n+1], 10, 64)
-	if v.Members, err = parseMembers[M](all[:n]); err != nil {
+	if len(members) >= shallow {
+		s.wide.Store(true)
+		return tier.Reply[*view[M]]{State: tier.Again}
+	}
+	return setReply[M](members, len(members), pttl)
+}
+
+func setReply[M Key](texts []string, size int, pttl int64) tier.Reply[*view[M]] {
+	members, err := parseMembers[M](texts)
+	if err != nil {
 		return failed[*view[M]](err)
 	}
-	slices.Sort(v.Members)
-	v.whole = n == v.size
-	return v.reply(pttl)
+	slices.Sort(members)
+	return (&view[M]{Members: members, size: size, whole: len(members) == size}).reply(pttl)
 }
 
 // Add puts members in, and renews key's TTL. It is atomic for each MaxElements of them.

@@ -297,8 +297,12 @@ func TestBatchReadAheadIsNotLostWithItsConsumer(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	err := s.Consume(ctx, "g", func(ctx context.Context, events []feature.Event) error {
-		if events[0].Fields["n"] == "198" || rdb.XPending(t.Context(), "changes", "g").Val().Count > 2 {
-			stop()
+		n, _ := strconv.Atoi(events[0].Fields["n"])
+		// Only some batches wait for the next, since a slow handler is not read ahead for.
+		for end := time.Now().Add(time.Second); n%10 == 8 && ctx.Err() == nil && time.Now().Before(end); {
+			if n == 198 || rdb.XPending(t.Context(), "changes", "g").Val().Count > 2 {
+				stop()
+			}
 		}
 		return sink.handle(ctx, events)
 	})

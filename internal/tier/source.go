@@ -52,10 +52,6 @@ type Reply[V any] struct {
 type Leaser[V any] interface {
 	// Claim leases key for d, if it is still as Missing or Damaged as seen.
 	Claim(key, token string, d time.Duration, seen *Reply[V]) *redis.Cmd
-	// ClaimRefresh leases key, leaving its value readable and its deadline as
-	// it is, if it has a value with at most left to live and no lease. It is
-	// used only with Config.RefreshAhead.
-	ClaimRefresh(key, token string, left time.Duration) *redis.Cmd
 	// Renew extends a lease from Claim to d.
 	Renew(key, token string, d time.Duration) *redis.Cmd
 	// Release ends a lease of either kind with no new value.
@@ -65,6 +61,13 @@ type Leaser[V any] interface {
 	Prepare(v V) (Reply[V], Fill, error)
 	// FillAbsent is the Fill that stores the Absent marker.
 	FillAbsent(key, token string, ttl time.Duration) *redis.Cmd
+}
+
+// A Refresher is what a Leaser must also be under Config.RefreshAhead.
+type Refresher interface {
+	// ClaimRefresh leases key, leaving its value readable and its deadline as
+	// it is, if it has a value with at most left to live and no lease.
+	ClaimRefresh(key, token string, left time.Duration) *redis.Cmd
 }
 
 // A Fill replaces a lease of either kind with something that lives for ttl,

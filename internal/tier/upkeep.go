@@ -133,7 +133,7 @@ func (c *Cache[K, V]) refresh(ctx context.Context, k K) {
 	f := &flight[K, V]{key: k, redisKey: c.Key(k), shard: c.shardOf(k), token: newToken()}
 	// Deadlines in L1 are a round trip early, so Redis may count a little more time left.
 	left := c.cfg.RefreshAhead + min(c.cfg.RefreshAhead/10, c.cfg.MaxLag)
-	claim := c.attempt(c.lingering, []*redis.Cmd{c.cfg.Leaser.ClaimRefresh(f.redisKey, f.token, left)})
+	claim := c.attempt(c.lingering, []*redis.Cmd{c.cfg.Leaser.(Refresher).ClaimRefresh(f.redisKey, f.token, left)})
 	if !claim[0].applied {
 		c.freeSlot()
 		return
