@@ -148,12 +148,12 @@ func BenchmarkSets(b *testing.B) {
 func bigWalks(b *testing.B, s site) {
 	c := setContest(s, 20_000)
 	c.run(b, "big-walk", func(t sets, i int) (err error) {
-		for _, err = range t.All(ctx, i) { //nolint:revive // the walk is the work
+		for _, err = range t.All(ctx, i) {
 		}
 		return err
 	}, func(i int) error {
 		it := s.SScan(ctx, key("s", i), 0, "", 200).Iterator()
-		for it.Next(ctx) { //nolint:revive // likewise
+		for range it.Vals(ctx) {
 		}
 		return it.Err()
 	}, slow)
