@@ -8,7 +8,7 @@ import (
 	"github.com/hotset-cache/hotset/engine"
 )
 
-const defaultCacheBytes = 64 << 20
+const defaultMaxBytes = 64 << 20
 
 // The cache holds series as sets. It needs no notices: every query reads the
 // head anyway, and a copy is used only if it has the stamp found there.
@@ -26,11 +26,11 @@ type cached struct {
 
 func newCache(maxBytes int64) (*cache, error) {
 	if maxBytes < 0 {
-		return nil, fmt.Errorf("bitmap: CacheBytes is %d; it must not be negative", maxBytes)
+		return nil, fmt.Errorf("bitmap: MaxBytes is %d; it must not be negative", maxBytes)
 	}
 	const setOverhead = 256 // bytes that roaring leaves out of its size
 	return engine.New(engine.Options[cacheKey, cached]{
-		MaxCost: cmp.Or(maxBytes, defaultCacheBytes),
+		MaxCost: cmp.Or(maxBytes, defaultMaxBytes),
 		Cost: func(_ cacheKey, c cached) (bytes int64) {
 			for _, set := range c.lanes {
 				bytes += setOverhead + int64(set.GetSizeInBytes())

@@ -14,7 +14,7 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-// CalendarOptions configures a [Calendar]. Name and Redis are required.
+// CalendarOptions configure a [Calendar]. Name and Redis are required.
 type CalendarOptions struct {
 	// Name tells these records from others. A Calendar and Flags of one Name are
 	// one set of records with one dictionary of users.
@@ -28,16 +28,16 @@ type CalendarOptions struct {
 	// time.Now.
 	Now func() time.Time
 
-	// CacheBytes bounds the bitmaps kept in process. The default is 64 MiB,
+	// MaxBytes bounds the bitmaps kept in process. The default is 64 MiB,
 	// which holds a year of a million users.
-	CacheBytes int64
+	MaxBytes int64
 	// MaxElements and MaxCommands bound a command and a pipeline. The defaults
 	// are 200 and 100.
 	MaxElements, MaxCommands int
 }
 
 // Calendar records on which days each user signed in.
-type Calendar[K ID] struct {
+type Calendar[K Key] struct {
 	records[K]
 	retention int
 	now       func() time.Time
@@ -45,11 +45,11 @@ type Calendar[K ID] struct {
 }
 
 // NewCalendar returns the calendar of a name. It does not contact Redis.
-func NewCalendar[K ID](o CalendarOptions) (*Calendar[K], error) {
+func NewCalendar[K Key](o CalendarOptions) (*Calendar[K], error) {
 	if o.RetentionDays < 0 || o.RetentionDays > int(maxDay) {
 		return nil, fmt.Errorf("bitmap: RetentionDays is %d; want a number of days, or 0 to keep all", o.RetentionDays)
 	}
-	s, err := newStore(o.Name, o.Redis, o.CacheBytes, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
+	s, err := newStore(o.Name, o.Redis, o.MaxBytes, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {
 		return nil, err
 	}

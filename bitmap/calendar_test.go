@@ -117,7 +117,7 @@ func TestPastDaysAreCachedAndStillShowAnotherInstancesMakeUpDay(t *testing.T) {
 func TestACacheTooSmallForAnythingChangesNoAnswer(t *testing.T) {
 	t.Parallel()
 	cal := got(bitmap.NewCalendar[int](bitmap.CalendarOptions{
-		Name: "tight", Redis: redistest.Start(t).Client(), CacheBytes: 1, MaxElements: 1, MaxCommands: 1,
+		Name: "tight", Redis: redistest.Start(t).Client(), MaxBytes: 1, MaxElements: 1, MaxCommands: 1,
 	})).ok(t)
 	require.NoError(t, cal.SignInMany(ctx, everyone(400, march15, march15+20)))
 	got(cal.Active(ctx, march15, march15+20)).is(t, 400)
@@ -137,7 +137,7 @@ func TestIDsOfAnyType(t *testing.T) {
 	require.ErrorContains(t, got(members(newCalendar[int](t, rdb, "text").AnyDay(march15, march15))).err, "not of type int")
 }
 
-func checkIDs[K bitmap.ID](t *testing.T, cal *bitmap.Calendar[K], ids ...K) {
+func checkIDs[K bitmap.Key](t *testing.T, cal *bitmap.Calendar[K], ids ...K) {
 	t.Helper()
 	for i, id := range ids {
 		got(cal.SignIn(ctx, id, march15+bitmap.Day(i))).is(t, true)
@@ -220,7 +220,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		"braces":           {Name: "a{b}", Redis: rdb},
 		"Redis":            {Name: "a"},
 		"RetentionDays":    {Name: "a", Redis: rdb, RetentionDays: -1},
-		"CacheBytes":       {Name: "a", Redis: rdb, CacheBytes: -1},
+		"MaxBytes":         {Name: "a", Redis: rdb, MaxBytes: -1},
 		"MaxElements":      {Name: "a", Redis: rdb, MaxElements: -1},
 	} {
 		require.ErrorContains(t, got(bitmap.NewCalendar[int](o)).err, field)

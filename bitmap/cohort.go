@@ -21,7 +21,7 @@ import (
 // Cohorts of any calendars and flags can be combined. Those of one Name and
 // Redis client combine as bitmaps; others are matched by id, which reads their
 // whole dictionaries.
-type Cohort[K ID] struct {
+type Cohort[K Key] struct {
 	stores []*store // one for each set of records that it draws on
 	series []series // those that it is known to read
 	users  func(context.Context, *space) (*roaring.Bitmap, error)
@@ -30,9 +30,9 @@ type Cohort[K ID] struct {
 }
 
 // A membership answers for one user from that user's own bits.
-type membership[K ID] func(context.Context, K) (bool, error)
+type membership[K Key] func(context.Context, K) (bool, error)
 
-func leaf[K ID](s *store, of []series, has membership[K], users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
+func leaf[K Key](s *store, of []series, has membership[K], users func(context.Context, *view) (*roaring.Bitmap, error)) Cohort[K] {
 	return Cohort[K]{stores: []*store{s}, series: of, has: has, users: func(ctx context.Context, sp *space) (*roaring.Bitmap, error) {
 		set, err := users(ctx, sp.view(s))
 		if err != nil {
@@ -73,7 +73,7 @@ func (c Cohort[K]) combine(others []Cohort[K], sets func(a, b *roaring.Bitmap) *
 	return out
 }
 
-func fold[K ID, T any](all []Cohort[K], op func(a, b T) T, value func(Cohort[K]) (T, error)) (T, error) {
+func fold[K Key, T any](all []Cohort[K], op func(a, b T) T, value func(Cohort[K]) (T, error)) (T, error) {
 	sum, err := value(all[0])
 	for i := 1; err == nil && i < len(all); i++ {
 		var next T

@@ -12,25 +12,25 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-// FlagsOptions configures [Flags]. Name and Redis are required.
+// FlagsOptions configure [Flags]. Name and Redis are required.
 type FlagsOptions struct {
 	// Name tells these records from others. With a Calendar's Name, the flags
 	// share its dictionary of users, and their cohorts combine fastest.
 	Name  string
 	Redis redis.UniversalClient
 
-	// CacheBytes, MaxElements and MaxCommands are as in [CalendarOptions].
-	CacheBytes               int64
+	// MaxBytes, MaxElements and MaxCommands are as in [CalendarOptions].
+	MaxBytes                 int64
 	MaxElements, MaxCommands int
 }
 
 // Flags records boolean features of users, such as "clicked" or "online". A flag
 // exists from its first Set; until then no user has it.
-type Flags[K ID] struct{ records[K] }
+type Flags[K Key] struct{ records[K] }
 
 // NewFlags returns the flags of a name. It does not contact Redis.
-func NewFlags[K ID](o FlagsOptions) (*Flags[K], error) {
-	s, err := newStore(o.Name, o.Redis, o.CacheBytes, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
+func NewFlags[K Key](o FlagsOptions) (*Flags[K], error) {
+	s, err := newStore(o.Name, o.Redis, o.MaxBytes, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {
 		return nil, err
 	}

@@ -29,13 +29,13 @@ var (
 	march15 = bitmap.Date(2025, time.March, 15)
 )
 
-func newCalendar[K bitmap.ID](t require.TestingT, rdb redis.UniversalClient, name string) *bitmap.Calendar[K] {
+func newCalendar[K bitmap.Key](t require.TestingT, rdb redis.UniversalClient, name string) *bitmap.Calendar[K] {
 	cal, err := bitmap.NewCalendar[K](bitmap.CalendarOptions{Name: name, Redis: rdb})
 	require.NoError(t, err)
 	return cal
 }
 
-func newFlags[K bitmap.ID](t require.TestingT, rdb redis.UniversalClient, name string) *bitmap.Flags[K] {
+func newFlags[K bitmap.Key](t require.TestingT, rdb redis.UniversalClient, name string) *bitmap.Flags[K] {
 	flags, err := bitmap.NewFlags[K](bitmap.FlagsOptions{Name: name, Redis: rdb})
 	require.NoError(t, err)
 	return flags
@@ -65,7 +65,7 @@ func (o outcome[T]) is(t require.TestingT, want T) {
 }
 
 // members returns a cohort's ids, sorted.
-func members[K bitmap.ID](c bitmap.Cohort[K]) (ids []K, err error) {
+func members[K bitmap.Key](c bitmap.Cohort[K]) (ids []K, err error) {
 	for id, err := range c.All(ctx) {
 		if err != nil {
 			return nil, err

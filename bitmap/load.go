@@ -19,7 +19,7 @@ type sheet struct {
 }
 
 // A loader gathers bits into sheets of bounded size and stores them.
-type loader[K ID] struct {
+type loader[K Key] struct {
 	store *store
 	sheet sheet
 	rows  map[K]int

@@ -7,13 +7,13 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-// ID is the type of a user's id: any integer or string type. An integer is the
+// Key is the type of a user's id: any string or integer type. An integer is the
 // same id as its decimal text.
-type ID = wire.Key
+type Key = wire.Key
 
 // records has the methods that Calendar and Flags share. They act on all that
 // is stored under the Name, days and flags alike.
-type records[K ID] struct{ store *store }
+type records[K Key] struct{ store *store }
 
 // Erase removes a user's id, days and flags for good. If the id comes again it
 // is a new user's, and SignIn reports its days as first again.

@@ -37,7 +37,7 @@ type shard struct {
 	fetching               chan struct{}          // held while pages are fetched for the cache
 }
 
-func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits wire.Options) (*store, error) {
+func newStore(name string, rdb redis.UniversalClient, maxBytes int64, limits wire.Options) (*store, error) {
 	if err := wire.CheckName(name); err != nil {
 		return nil, fmt.Errorf("bitmap: %w", err)
 	}
@@ -49,7 +49,7 @@ func newStore(name string, rdb redis.UniversalClient, cacheBytes int64, limits w
 		return nil, fmt.Errorf("bitmap: %w", err)
 	}
 	s := &store{name: name, wire: client}
-	if s.cache, err = newCache(cacheBytes); err != nil {
+	if s.cache, err = newCache(maxBytes); err != nil {
 		return nil, err
 	}
 	for i := range s.shards {

@@ -14,7 +14,7 @@ import (
 	"github.com/hotset-cache/hotset/internal/wire"
 )
 
-// SharedBloomOptions configures a [SharedBloom]. Name, Redis and Capacity are
+// SharedBloomOptions configure a [SharedBloom]. Name, Redis and Capacity are
 // required.
 type SharedBloomOptions struct {
 	// Name tells this filter from others. It may be the Name of the cache that it
@@ -37,17 +37,20 @@ type SharedBloomOptions struct {
 	MaxElements, MaxCommands int
 }
 
-// SharedBloom is a Bloom filter in Redis. K is any string or integer type; an
-// integer counts as its decimal text.
+// Key is any string or integer type. An integer counts as its decimal text.
+type Key = wire.Key
+
+// SharedBloom is a Bloom filter in Redis.
 //
 // It rules a key out only between a complete [SharedBloom.Fill] and any loss of
 // its data, so its MayExist method can guard the origin of a tiered cache.
-type SharedBloom[K wire.Key] struct {
+type SharedBloom[K Key] struct {
 	store *bloomStore
 }
 
-// NewSharedBloom does not talk to Redis. The first Add or Fill creates the filter.
-func NewSharedBloom[K wire.Key](o SharedBloomOptions) (*SharedBloom[K], error) {
+// NewSharedBloom returns the filter of a name. It does not contact Redis: the
+// first Add or Fill creates the filter.
+func NewSharedBloom[K Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 	if err := wire.CheckName(o.Name); err != nil {
 		return nil, err
 	}
@@ -73,7 +76,7 @@ func NewSharedBloom[K wire.Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 	return &SharedBloom[K]{store}, nil
 }
 
-func hashKey[K wire.Key](key K) uint64 { return xxhash.Sum64String(wire.FormatKey("", key)) }
+func hashKey[K Key](key K) uint64 { return xxhash.Sum64String(wire.FormatKey("", key)) }
 
 // MayExist returns false only if key is in neither the latest Fill nor any Add
 // that has succeeded since that began. It returns true while the filter is not

@@ -23,7 +23,7 @@ const (
 	defaultBacklogBytes  = 256 << 20 // a million keys, added faster than Redis takes them
 )
 
-// UniquesOptions configures [Uniques]. Name, Redis and TTL are required.
+// UniquesOptions configure [Uniques]. Name, Redis and TTL are required.
 type UniquesOptions struct {
 	// Name is the prefix in Redis, where a key is Name + ":" + key.
 	Name  string
@@ -31,7 +31,7 @@ type UniquesOptions struct {
 	// TTL is how long Redis keeps a key after its last flush, or Forever.
 	TTL time.Duration
 
-	// FlushInterval is the time between background flushes. The default is 1 s.
+	// FlushInterval is the time between background flushes. The default is a second.
 	FlushInterval time.Duration
 	// MaxBytes bounds the memory of items that Redis does not have yet. The
 	// default is 256 MiB. A key takes about 200 bytes and 4 to 9 for each item,
@@ -74,7 +74,7 @@ type Uniques struct {
 	stopped  chan struct{}
 }
 
-// NewUniques returns at once, also while Redis is down.
+// NewUniques returns Uniques, which must be closed. It does not contact Redis.
 func NewUniques(o UniquesOptions) (*Uniques, error) {
 	if err := o.validate(); err != nil {
 		return nil, err

@@ -48,7 +48,7 @@ const (
 	NoHeader   Header = "no"
 )
 
-// Options says how to read a trace. The zero value recognises most files.
+// Options say how to read a trace. The zero value recognises most files.
 type Options struct {
 	Format Format
 	// Name is the file's name, for errors. It also identifies a cache2k file,

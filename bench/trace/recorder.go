@@ -27,7 +27,7 @@ type Observable interface {
 	Observe(fn func(keyHash uint64)) (stop func())
 }
 
-// RecordOptions configures [Record].
+// RecordOptions configure [Record].
 type RecordOptions struct {
 	// Sample keeps every request for one key in Sample, and none for the others.
 	// The simulator scales cache sizes to match. The default keeps all keys.
