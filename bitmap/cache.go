@@ -26,7 +26,7 @@ type cached struct {
 
 func newCache(maxBytes int64) (*cache, error) {
 	if maxBytes < 0 {
-		return nil, fmt.Errorf("bitmap: MaxBytes is %d; it must not be negative", maxBytes)
+		return nil, fmt.Errorf("bitmap: MaxBytes is %d, want 0 or more", maxBytes)
 	}
 	const setOverhead = 256 // bytes that roaring leaves out of its size
 	return engine.New(engine.Options[cacheKey, cached]{

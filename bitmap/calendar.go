@@ -47,7 +47,7 @@ type Calendar[K Key] struct {
 // NewCalendar returns the calendar of a name. It does not contact Redis.
 func NewCalendar[K Key](o CalendarOptions) (*Calendar[K], error) {
 	if o.RetentionDays < 0 || o.RetentionDays > int(maxDay) {
-		return nil, fmt.Errorf("bitmap: RetentionDays is %d; want a number of days, or 0 to keep all", o.RetentionDays)
+		return nil, fmt.Errorf("bitmap: RetentionDays is %d, want a number of days, or 0 to keep all", o.RetentionDays)
 	}
 	s, err := newStore(o.Name, o.Redis, o.MaxBytes, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {

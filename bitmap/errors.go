@@ -14,7 +14,7 @@ var (
 	// damaged. It lasts until Import, Repair or Clear.
 	ErrLost = errs.ErrLost
 	// ErrExpired reports a day that RetentionDays no longer keeps.
-	ErrExpired = errors.New("bitmap: day expired")
+	ErrExpired = errors.New("hotset: day expired")
 	// ErrDamaged reports input to Import that is not a whole backup.
 	ErrDamaged = errs.ErrDamaged
 

@@ -59,7 +59,7 @@ func TestARefusedWriteChangesNothing(t *testing.T) {
 	require.ErrorIs(t, c.Set(1, 1), engine.ErrTooLarge)
 	require.ErrorIs(t, c.Set(1, 0), engine.ErrPanic)
 	require.ErrorContains(t, c.Set(1, -50), "Cost returned -2")
-	require.ErrorContains(t, c.SetWithTTL(1, 50, -1), "TTL")
+	require.ErrorContains(t, c.SetWithTTL(1, 50, -1), "ttl")
 	require.Panics(t, func() { _, _ = c.Compute(1, func(int, bool) (int, engine.Action) { panic("no") }) })
 	got, _ := c.Get(1)
 	require.Equal(t, 20, got)

@@ -61,13 +61,13 @@ type Options[K comparable, V any] struct {
 func (o *Options[K, V]) validate() error {
 	switch {
 	case o.TTL < 0:
-		return fmt.Errorf("engine: TTL is %v; it must not be negative", o.TTL)
+		return fmt.Errorf("engine: TTL is %v, want 0 or more", o.TTL)
 	case !(o.Jitter >= 0 && o.Jitter < 1):
-		return fmt.Errorf("engine: Jitter is %v; it must be at least 0 and below 1", o.Jitter)
+		return fmt.Errorf("engine: Jitter is %v, want at least 0 and below 1", o.Jitter)
 	case o.Samples < 0 || o.Samples > maxSamples:
-		return fmt.Errorf("engine: Samples is %d; it must be between 1 and %d", o.Samples, maxSamples)
+		return fmt.Errorf("engine: Samples is %d, want 1 to %d", o.Samples, maxSamples)
 	case o.LoadTimeout < 0:
-		return fmt.Errorf("engine: LoadTimeout is %v; it must not be negative", o.LoadTimeout)
+		return fmt.Errorf("engine: LoadTimeout is %v, want 0 or more", o.LoadTimeout)
 	case o.Seed != 0 && kindOf[K]() == otherKey:
 		return errors.New("engine: Seed needs string or integer keys; other keys cannot be hashed repeatably")
 	}
@@ -78,9 +78,9 @@ func (o *Options[K, V]) validate() error {
 func bounds(maxEntries int, maxCost int64, hasCost bool) (room, error) {
 	switch {
 	case maxEntries < 0:
-		return room{}, fmt.Errorf("engine: MaxEntries is %d; it must not be negative", maxEntries)
+		return room{}, fmt.Errorf("engine: MaxEntries is %d, want 0 or more", maxEntries)
 	case maxCost < 0:
-		return room{}, fmt.Errorf("engine: MaxCost is %d; it must not be negative", maxCost)
+		return room{}, fmt.Errorf("engine: MaxCost is %d, want 0 or more", maxCost)
 	case maxCost > 0 && !hasCost:
 		return room{}, errors.New("engine: MaxCost needs a Cost function")
 	case maxEntries == 0 && maxCost == 0:

@@ -19,7 +19,7 @@ func (c *Cache[K, V]) Set(key K, value V) error {
 // SetWithTTL is Set with an exact lifetime of its own; 0 means none.
 func (c *Cache[K, V]) SetWithTTL(key K, value V, ttl time.Duration) error {
 	if ttl < 0 {
-		return fmt.Errorf("engine: the TTL is %v; it must not be negative", ttl)
+		return fmt.Errorf("engine: ttl is %v, want 0 or more", ttl)
 	}
 	var w write[K, V]
 	w.probe, w.key = c.hasher.probe(key), key
@@ -147,7 +147,7 @@ func (c *Cache[K, V]) measure(key K, value V) (cost int64, err error) {
 		}
 	}()
 	if cost = c.costOf(key, value); cost < 0 {
-		return 0, fmt.Errorf("engine: Cost returned %d; it must not be negative", cost)
+		return 0, fmt.Errorf("engine: Cost returned %d, want 0 or more", cost)
 	}
 	return cost, nil
 }

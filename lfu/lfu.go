@@ -55,10 +55,10 @@ func (s settings) New(env policy.Env) (policy.Evictor, policy.Traits, error) {
 		factor = 0
 	}
 	if factor < 0 {
-		return nil, policy.Traits{}, fmt.Errorf("lfu: LogFactor is %d; it must be positive, or lfu.Linear", factor)
+		return nil, policy.Traits{}, fmt.Errorf("lfu: LogFactor is %d, want 1 or more, or lfu.Linear", factor)
 	}
 	if decay < time.Millisecond {
-		return nil, policy.Traits{}, fmt.Errorf("lfu: DecayTime is %v; it must be at least 1ms, or lfu.NoDecay", decay)
+		return nil, policy.Traits{}, fmt.Errorf("lfu: DecayTime is %v, want 1ms or more, or lfu.NoDecay", decay)
 	}
 	l := &lfu{random: env.Random}
 	if decay != NoDecay {

@@ -58,7 +58,7 @@ type volatile struct{ inner Policy }
 
 func (v volatile) New(env Env) (Evictor, Traits, error) {
 	if v.inner == nil {
-		return nil, Traits{}, errors.New("policy.Volatile was given no policy")
+		return nil, Traits{}, errors.New("policy: Volatile was given no policy")
 	}
 	evictor, traits, err := v.inner.New(env)
 	traits.Scope = max(traits.Scope, VolatileKeys)

@@ -52,7 +52,7 @@ type SharedBloom[K Key] struct {
 // first Add or Fill creates the filter.
 func NewSharedBloom[K Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 	if err := wire.CheckName(o.Name); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("sketch: %w", err)
 	}
 	if strings.ContainsAny(o.Name, "{}") {
 		return nil, fmt.Errorf("sketch: Name %q contains a brace", o.Name)
@@ -66,7 +66,7 @@ func NewSharedBloom[K Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 	}
 	client, err := wire.New(o.Redis, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("sketch: %w", err)
 	}
 	store := &bloomStore{
 		redis: client, key: wire.Reserved + "bloom:{" + o.Name + "}",

@@ -48,11 +48,11 @@ type UniquesOptions struct {
 func (o *UniquesOptions) validate() error {
 	switch {
 	case o.TTL <= 0:
-		return fmt.Errorf("sketch: TTL is %v, want a positive duration or Forever", o.TTL)
+		return fmt.Errorf("TTL is %v, want a positive duration or Forever", o.TTL)
 	case o.FlushInterval < 0:
-		return fmt.Errorf("sketch: FlushInterval is %v, want 0 or more", o.FlushInterval)
+		return fmt.Errorf("FlushInterval is %v, want 0 or more", o.FlushInterval)
 	case o.MaxBytes < 0:
-		return fmt.Errorf("sketch: MaxBytes is %d, want 0 or more", o.MaxBytes)
+		return fmt.Errorf("MaxBytes is %d, want 0 or more", o.MaxBytes)
 	}
 	return wire.CheckName(o.Name)
 }
@@ -77,11 +77,11 @@ type Uniques struct {
 // NewUniques returns Uniques, which must be closed. It does not contact Redis.
 func NewUniques(o UniquesOptions) (*Uniques, error) {
 	if err := o.validate(); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("sketch: %w", err)
 	}
 	client, err := wire.New(o.Redis, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("sketch: %w", err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	u := &Uniques{

@@ -10,7 +10,6 @@ package tiered
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -61,7 +60,7 @@ var _ = New[string, string]
 // during an outage. One that refuses what the cache needs is.
 func New[K Key, V any](ctx context.Context, o Options[K, V]) (*Cache[K, V], error) {
 	if o.CompressAbove < 0 {
-		return nil, errors.New("tiered: option CompressAbove is negative")
+		return nil, fmt.Errorf("tiered: CompressAbove is %d, want 0 or more", o.CompressAbove)
 	}
 	codec, err := codecFor(o.Codec)
 	if err != nil {

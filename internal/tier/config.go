@@ -97,7 +97,7 @@ func (o *Config[K, V]) validate() error {
 		{"LoadTimeout", o.LoadTimeout}, {"Lease", o.Lease},
 	} {
 		if f.value < 0 || f.value > longest {
-			return fmt.Errorf("option %s is %v, want 0 to 10 years", f.name, f.value)
+			return fmt.Errorf("%s is %v, want 0 to 10 years", f.name, f.value)
 		}
 	}
 	sliding, refreshing := o.Slide != nil, o.RefreshAhead > 0
@@ -107,17 +107,17 @@ func (o *Config[K, V]) validate() error {
 	}{
 		{o.Redis == nil, "Redis is required"},
 		{o.TTL == 0 && !o.ReadOnly, "TTL is required; use Forever for keys that never expire"},
-		{o.TTL < 0, "TTL is negative"},
+		{o.TTL < 0, fmt.Sprintf("TTL is %v, want a positive duration or Forever", o.TTL)},
 		{o.TTL > 0 && o.TTL < time.Millisecond, "TTL is below Redis's resolution of 1ms; is its unit missing?"},
-		{o.Jitter != NoJitter && !(o.Jitter >= 0 && o.Jitter < 1), "Jitter must be a fraction below 1, or NoJitter"},
-		{o.MaxEntries < 0, "MaxEntries is negative"},
-		{o.MaxBytes < 0, "MaxBytes is negative"},
-		{o.MaxLoads < 0, "MaxLoads is negative"},
-		{o.BulkRate < 0, "BulkRate is negative"},
-		{o.Sync > SyncExpiry, "Sync must be SyncTracking or SyncExpiry"},
+		{o.Jitter != NoJitter && !(o.Jitter >= 0 && o.Jitter < 1), fmt.Sprintf("Jitter is %v, want at least 0 and below 1, or NoJitter", o.Jitter)},
+		{o.MaxEntries < 0, fmt.Sprintf("MaxEntries is %d, want 0 or more", o.MaxEntries)},
+		{o.MaxBytes < 0, fmt.Sprintf("MaxBytes is %d, want 0 or more", o.MaxBytes)},
+		{o.MaxLoads < 0, fmt.Sprintf("MaxLoads is %d, want 0 or more", o.MaxLoads)},
+		{o.BulkRate < 0, fmt.Sprintf("BulkRate is %d, want 0 or more", o.BulkRate)},
+		{o.Sync > SyncExpiry, fmt.Sprintf("Sync is %d, want SyncTracking or SyncExpiry", o.Sync)},
 		{o.MaxLag > 0 && o.MaxLag < time.Millisecond, "MaxLag is below 1ms; is its unit missing?"},
-		{o.NotFoundTTL < 0 && o.NotFoundTTL != NoNotFoundCache, "NotFoundTTL is negative; use NoNotFoundCache to turn it off"},
-		{o.Lease > 0 && o.Lease < minLease, "Lease is below " + minLease.String()},
+		{o.NotFoundTTL < 0 && o.NotFoundTTL != NoNotFoundCache, fmt.Sprintf("NotFoundTTL is %v, want 0 or more, or NoNotFoundCache", o.NotFoundTTL)},
+		{o.Lease > 0 && o.Lease < minLease, fmt.Sprintf("Lease is %v, want %v or more", o.Lease, minLease)},
 		{o.MayExist != nil && !o.exists(), "MayExist needs Load or LoadMany"},
 		{refreshing && !o.exists(), "RefreshAhead needs Load or LoadMany"},
 		{refreshing && o.ReadOnly, "RefreshAhead writes to Redis, which ReadOnly forbids"},
@@ -128,7 +128,7 @@ func (o *Config[K, V]) validate() error {
 		{sliding && o.TTLOf != nil, "Sliding would extend the lifetimes that TTLOf sets"},
 	} {
 		if rule.broken {
-			return errors.New("option " + rule.says)
+			return errors.New(rule.says)
 		}
 	}
 	return nil

@@ -79,16 +79,16 @@ var background = redis.WithoutCache(context.Background())
 // same Client, so that all users of rdb share round trips.
 func New(rdb redis.UniversalClient, o Options) (*Client, error) {
 	if o.MaxElements < 0 {
-		return nil, fmt.Errorf("hotset: MaxElements is negative: %d", o.MaxElements)
+		return nil, fmt.Errorf("MaxElements is %d, want 0 or more", o.MaxElements)
 	}
 	if o.MaxCommands < 0 {
-		return nil, fmt.Errorf("hotset: MaxCommands is negative: %d", o.MaxCommands)
+		return nil, fmt.Errorf("MaxCommands is %d, want 0 or more", o.MaxCommands)
 	}
 	o.MaxElements = cmp.Or(o.MaxElements, 200)
 	o.MaxCommands = cmp.Or(o.MaxCommands, 100)
 
 	if v := reflect.ValueOf(rdb); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("hotset: Redis is required")
+		return nil, errors.New("Redis is required")
 	}
 	c := &Client{opts: o, rdb: rdb}
 	c.lanes.Store(&map[*redis.Client]*lane{})
@@ -105,10 +105,10 @@ func New(rdb redis.UniversalClient, o Options) (*Client, error) {
 		}
 		return share(rdb.Options(), c), nil
 	case *redis.Ring:
-		return nil, errors.New("hotset: Redis is a redis.Ring, which moves keys to another server when one seems down " +
+		return nil, errors.New("Redis is a redis.Ring, which moves keys to another server when one seems down " +
 			"and so brings old values back; use one server, Sentinel or Redis Cluster")
 	default:
-		return nil, fmt.Errorf("hotset: Redis is a %T; pass a *redis.Client or a *redis.ClusterClient", rdb)
+		return nil, fmt.Errorf("Redis is a %T; pass a *redis.Client or a *redis.ClusterClient", rdb)
 	}
 }
 

@@ -284,12 +284,12 @@ func TestNewNamesWhatItRefuses(t *testing.T) {
 		rdb redis.UniversalClient
 		wire.Options
 	}{
-		"Redis is required":       {},
-		"is required":             {rdb: (*redis.Client)(nil)},
-		"brings old values back":  {rdb: ring},
-		"pass a *redis.Client":    {rdb: struct{ redis.UniversalClient }{rdb}},
-		"MaxElements is negative": {rdb, wire.Options{MaxElements: -1}},
-		"MaxCommands is negative": {rdb, wire.Options{MaxCommands: -1}},
+		"Redis is required":      {},
+		"is required":            {rdb: (*redis.Client)(nil)},
+		"brings old values back": {rdb: ring},
+		"pass a *redis.Client":   {rdb: struct{ redis.UniversalClient }{rdb}},
+		"MaxElements is -1":      {rdb, wire.Options{MaxElements: -1}},
+		"MaxCommands is -1":      {rdb, wire.Options{MaxCommands: -1}},
 	} {
 		_, err := wire.New(args.rdb, args.Options)
 		require.ErrorContains(t, err, want)
