@@ -17,6 +17,10 @@ var (
 	// ErrOutcomeUnknown reports a write that was sent but not answered: it may
 	// have been applied, or may still be.
 	ErrOutcomeUnknown = errors.New("hotset: outcome unknown")
+	// ErrDamaged reports bytes that do not decode.
+	ErrDamaged = errors.New("hotset: damaged data")
+	// ErrLost reports that Redis has lost keys of a record.
+	ErrLost = errors.New("hotset: records lost")
 	// ErrPanic reports that a user's function panicked or ended its goroutine.
 	ErrPanic = errors.New("hotset: callback panicked")
 )

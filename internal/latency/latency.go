@@ -8,10 +8,32 @@ import (
 	"time"
 )
 
-// Bucket i counts durations of up to 2^(i/perDoubling) nanoseconds.
+// Doublings is the span of every Scale, from a nanosecond to about a quarter of an hour.
+const Doublings = 40
+
+// A Scale is a number of buckets for each doubling. Bucket i counts durations of up
+// to 2^(i/Scale) nanoseconds.
+type Scale int
+
+// Bucket returns the index of d's bucket, which is below Doublings*s.
+func (s Scale) Bucket(d time.Duration) int {
+	return min(int(math.Ceil(float64(s)*math.Log2(float64(max(d, 1))))), Doublings*int(s)-1)
+}
+
+// Quantile returns the upper end of the bucket that the share q of durations do not
+// exceed, or 0 if there are none. upTo holds the cumulative count of each bucket.
+func (s Scale) Quantile(upTo []uint64, q float64) time.Duration {
+	all := upTo[len(upTo)-1]
+	if all == 0 {
+		return 0
+	}
+	i, _ := slices.BinarySearch(upTo, uint64(math.Ceil(q*float64(all))))
+	return time.Duration(math.Exp2(float64(i) / float64(s)))
+}
+
 const (
-	perDoubling = 16
-	buckets     = 40 * perDoubling // to about a quarter of an hour
+	scale   Scale = 16
+	buckets       = Doublings * int(scale)
 )
 
 // A Histogram counts durations. The zero value is empty, and it is safe for concurrent use.
@@ -21,7 +43,7 @@ type Histogram struct {
 
 // Add counts d.
 func (h *Histogram) Add(d time.Duration) {
-	h.counts[min(int(math.Ceil(perDoubling*math.Log2(float64(max(d, 1))))), buckets-1)].Add(1)
+	h.counts[scale.Bucket(d)].Add(1)
 }
 
 // Count returns how many durations were added.
@@ -31,11 +53,7 @@ func (h *Histogram) Count() uint64 { return h.cumulative()[buckets-1] }
 // than 5%. It is 0 for an empty Histogram.
 func (h *Histogram) Quantile(q float64) time.Duration {
 	upTo := h.cumulative()
-	if upTo[buckets-1] == 0 {
-		return 0
-	}
-	i, _ := slices.BinarySearch(upTo[:], uint64(math.Ceil(q*float64(upTo[buckets-1]))))
-	return time.Duration(math.Exp2(float64(i) / perDoubling))
+	return scale.Quantile(upTo[:], q)
 }
 
 func (h *Histogram) cumulative() (upTo [buckets]uint64) {

@@ -221,17 +221,7 @@ func (c *Cache[K, V]) encode(k K, v V, found bool) loaded[V] {
 func (c *Cache[K, V]) supervise(ctx context.Context, what string, renew func(), fn func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, c.cfg.LoadTimeout)
 	defer cancel()
-	result := make(chan error, 1)
-	go func() {
-		returned := false
-		defer func() {
-			if !returned {
-				result <- fmt.Errorf("%s: %w", what, errs.Panicked(recover()))
-			}
-		}()
-		result <- fn(ctx)
-		returned = true
-	}()
+	result := errs.Go(what, func() error { return fn(ctx) })
 	var tick <-chan time.Time
 	if renew != nil {
 		ticker := time.NewTicker(c.cfg.Lease / 3)

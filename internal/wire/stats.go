@@ -1,10 +1,10 @@
 package wire
 
 import (
-	"math"
-	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/hotset-cache/hotset/internal/latency"
 )
 
 // Stats describe a Client's traffic since it was made, for all its users together.
@@ -25,10 +25,9 @@ type LatencyBucket struct {
 	Count uint64
 }
 
-// Bucket i of a meter counts round trips of up to 2^(i/perDoubling) nanoseconds.
 const (
-	perDoubling = 4
-	buckets     = 40 * perDoubling // to about a quarter of an hour
+	scale   latency.Scale = 4
+	buckets               = latency.Doublings * int(scale)
 
 	firstReported, lastReported = 14, 33 // doublings: 16 µs to 8.6 s
 )
@@ -46,7 +45,7 @@ func (m *meter) record(commands int, took time.Duration, err error) {
 		return
 	}
 	m.total.Add(int64(took))
-	m.trips[min(int(math.Ceil(perDoubling*math.Log2(float64(max(took, 1))))), buckets-1)].Add(1)
+	m.trips[scale.Bucket(took)].Add(1)
 }
 
 // Stats returns the present figures.
@@ -58,20 +57,13 @@ func (c *Client) Stats() Stats {
 		answers += m.trips[i].Load()
 		upTo[i] = answers
 	}
-	percentile := func(p uint64) time.Duration {
-		if answers == 0 {
-			return 0
-		}
-		i, _ := slices.BinarySearch(upTo[:], (answers*p+99)/100)
-		return time.Duration(math.Exp2(float64(i) / perDoubling))
-	}
 	s := Stats{
 		Commands: m.commands.Load(), Failures: m.failures.Load(),
-		Total: time.Duration(m.total.Load()), P50: percentile(50), P99: percentile(99),
+		Total: time.Duration(m.total.Load()), P50: scale.Quantile(upTo[:], 0.5), P99: scale.Quantile(upTo[:], 0.99),
 	}
 	s.Pipelines = answers + s.Failures
 	for i := firstReported; i <= lastReported; i++ {
-		s.Latency = append(s.Latency, LatencyBucket{UpTo: 1 << i, Count: upTo[i*perDoubling]})
+		s.Latency = append(s.Latency, LatencyBucket{UpTo: 1 << i, Count: upTo[i*int(scale)]})
 	}
 	c.eachLane(func(l *lane) {
 		l.mu.Lock()
