@@ -28,7 +28,7 @@ type CalendarOptions struct {
 	// time.Now.
 	Now func() time.Time
 
-	// MaxBytes bounds the bitmaps kept in process. The default is 64 MiB,
+	// MaxBytes bounds the bitmaps cached in process. The default is 64 MiB,
 	// which holds a year of a million users.
 	MaxBytes int64
 	// MaxElements and MaxCommands bound a command and a pipeline. The defaults

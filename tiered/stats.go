@@ -7,7 +7,8 @@ type (
 	// why, the link, big values, hot keys and Redis's latency. docs/tiered.md
 	// describes each field.
 	Stats = tier.Stats
-	// RedisStats describes the traffic of all of hotset on one go-redis client.
+	// RedisStats describes the traffic of all of hotset that has the same go-redis
+	// client, MaxElements and MaxCommands.
 	RedisStats = tier.RedisStats
 	// A LatencyBucket counts the round trips that took UpTo or less.
 	LatencyBucket = tier.LatencyBucket

@@ -69,7 +69,7 @@ type HotKey struct {
 	Reads uint64 // estimated from a sample, and halved every minute
 }
 
-// RedisStats describes the traffic of all of hotset on one go-redis client.
+// RedisStats describes the traffic of all that shares one go-redis client and its batch limits.
 type RedisStats struct {
 	RoundTrips  uint64
 	Commands    uint64
