@@ -42,7 +42,7 @@ func newStore(name string, rdb redis.UniversalClient, maxBytes int64, limits wir
 		return nil, fmt.Errorf("bitmap: %w", err)
 	}
 	if strings.ContainsAny(name, "{}\x00") {
-		return nil, fmt.Errorf("bitmap: Name %q contains a brace or a NUL byte", name)
+		return nil, fmt.Errorf("bitmap: Name %q must not contain braces or a NUL byte", name)
 	}
 	client, err := wire.New(rdb, limits)
 	if err != nil {

@@ -55,7 +55,7 @@ func NewSharedBloom[K Key](o SharedBloomOptions) (*SharedBloom[K], error) {
 		return nil, fmt.Errorf("sketch: %w", err)
 	}
 	if strings.ContainsAny(o.Name, "{}") {
-		return nil, fmt.Errorf("sketch: Name %q contains a brace", o.Name)
+		return nil, fmt.Errorf("sketch: Name %q must not contain braces", o.Name)
 	}
 	if o.TTL < 0 {
 		return nil, fmt.Errorf("sketch: TTL is %v, want 0 or more", o.TTL)
