@@ -20,7 +20,7 @@ type Counters[K Key] struct{ store[K, int64] }
 // NewCounters returns Counters, which must be closed. ctx bounds only this call.
 func NewCounters[K Key](ctx context.Context, o Options) (*Counters[K], error) {
 	if o.Jitter != 0 && o.Jitter != NoJitter {
-		return nil, errors.New("feature: option Jitter does not apply to Counters, whose TTL is exact")
+		return nil, errors.New("feature: Jitter does not apply to Counters, whose TTL is exact")
 	}
 	o.Jitter = NoJitter
 	c := new(Counters[K])

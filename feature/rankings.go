@@ -40,12 +40,12 @@ func NewRankings[K, M Key](ctx context.Context, o RankingOptions) (*Rankings[K, 
 	cfg := configFor[K](o.common(), rankingSource[K, M]{r})
 	switch {
 	case o.Keep < 0:
-		return nil, errors.New("feature: option Keep is negative")
+		return nil, fmt.Errorf("feature: Keep is %d, want 0 or more", o.Keep)
 	case !r.paced:
 	case o.RefreshEvery < time.Millisecond || o.RefreshEvery > 24*time.Hour:
-		return nil, fmt.Errorf("feature: option RefreshEvery is %v, want 1ms to 24h", o.RefreshEvery)
+		return nil, fmt.Errorf("feature: RefreshEvery is %v, want 1ms to 24h", o.RefreshEvery)
 	case o.MaxLag != 0:
-		return nil, errors.New("feature: option RefreshEvery replaces MaxLag; set one of them")
+		return nil, errors.New("feature: RefreshEvery replaces MaxLag; set one of them")
 	default:
 		cfg.Sync, cfg.MaxLag, cfg.NotFoundTTL = SyncExpiry, o.RefreshEvery, o.RefreshEvery
 	}

@@ -90,21 +90,21 @@ type StreamStats struct {
 // NewStream returns the stream of a name. It does not contact Redis.
 func NewStream(o StreamOptions) (*Stream, error) {
 	if err := wire.CheckName(o.Name); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("feature: %w", err)
 	}
 	switch {
 	case o.MaxLen < 0:
-		return nil, errors.New("hotset: option MaxLen is negative")
+		return nil, fmt.Errorf("feature: MaxLen is %d, want 0 or more", o.MaxLen)
 	case o.MaxDeliveries < 0:
-		return nil, errors.New("hotset: option MaxDeliveries is negative")
+		return nil, fmt.Errorf("feature: MaxDeliveries is %d, want 0 or more", o.MaxDeliveries)
 	case o.Lease != 0 && (o.Lease < 10*time.Millisecond || o.Lease > 24*time.Hour):
-		return nil, fmt.Errorf("hotset: option Lease is %v, want 10ms to 24h", o.Lease)
+		return nil, fmt.Errorf("feature: Lease is %v, want 10ms to 24h", o.Lease)
 	case o.HandleTimeout != 0 && o.HandleTimeout < time.Millisecond:
-		return nil, fmt.Errorf("hotset: option HandleTimeout is %v, want 1ms or more", o.HandleTimeout)
+		return nil, fmt.Errorf("feature: HandleTimeout is %v, want 1ms or more", o.HandleTimeout)
 	}
 	client, err := wire.New(o.Redis, wire.Options{MaxElements: o.MaxElements, MaxCommands: o.MaxCommands})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("feature: %w", err)
 	}
 	o.MaxLen = cmp.Or(o.MaxLen, 100_000)
 	o.Lease = cmp.Or(o.Lease, 3*time.Second)

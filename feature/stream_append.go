@@ -49,7 +49,7 @@ func (s *Stream) AppendMany(ctx context.Context, events []map[string]string) (id
 	for _, fields := range events {
 		switch size := streamSize(fields); {
 		case len(fields) == 0:
-			return nil, errors.New("hotset: an event needs at least one field")
+			return nil, errors.New("feature: an event needs at least one field")
 		case len(fields) > limit:
 			return nil, fmt.Errorf("%w: an event of %d fields, where the limit is %d", errs.ErrTooLarge, len(fields), limit)
 		case size > frame.MaxValue:

@@ -42,7 +42,7 @@ const (
 // Each call occupies one connection of the client's pool while it waits.
 func (s *Stream) Consume(ctx context.Context, group string, handle EventHandler) error {
 	if group == "" || handle == nil {
-		return errors.New("hotset: Consume needs a group name and a handler")
+		return errors.New("feature: Consume needs a group name and a handler")
 	}
 	host, _ := os.Hostname() // only to help whoever reads XINFO CONSUMERS
 	c := &streamConsumer{
@@ -67,7 +67,7 @@ func (s *Stream) Consume(ctx context.Context, group string, handle EventHandler)
 			c.joined = false
 			c.pause(ctx, streamFirstPause)
 		case wire.Refused(err), closed > 1:
-			return fmt.Errorf("hotset: consuming %q: %w", s.opts.Name, err)
+			return fmt.Errorf("feature: consuming %q: %w", s.opts.Name, err)
 		default:
 			if c.away == 0 {
 				c.log.Warn("hotset: not consuming; waiting for Redis", "error", err)

@@ -102,18 +102,7 @@ func (c *streamConsumer) call(ctx context.Context, batch []streamDelivery, held 
 	}
 	ctx, cancel := context.WithTimeout(ctx, c.opts.HandleTimeout)
 	defer cancel()
-	result := make(chan error, 1)
-	go func() {
-		returned := false
-		defer func() {
-			if !returned {
-				result <- errs.Panicked(recover())
-			}
-		}()
-		err := c.handle(ctx, events)
-		returned = true
-		result <- err
-	}()
+	result := errs.Go("handler", func() error { return c.handle(ctx, events) })
 	for {
 		select {
 		case err := <-result:
@@ -148,7 +137,7 @@ func (c *streamConsumer) fail(ctx context.Context, d streamDelivery, failure err
 	})
 	if time.Now().After(c.nextWarning) { // the error may quote the event, so it stays out of the log
 		c.nextWarning = time.Now().Add(time.Minute)
-		c.log.Warn("hotset: the handler failed; Stats has its error", "event", d.ID, "panicked", errors.Is(failure, errs.ErrPanic))
+		c.log.Warn("hotset: the handler failed; Stats has its error", "event", d.ID, "panic", errors.Is(failure, errs.ErrPanic))
 	}
 	// While the handler accepts nothing at all, the fault is not this event's.
 	hopeless := d.nth >= int64(c.opts.MaxDeliveries) && d.overtaken

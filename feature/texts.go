@@ -17,7 +17,7 @@ type texts string
 
 const noText = "_\r\n"
 
-var errNoTexts = errors.New("hotset: the reply is no list of what was asked for")
+var errNoTexts = errors.New("feature: the reply is no list of what was asked for")
 
 // cut splits the first field off. present is false for a missing one, and rest
 // is as long as t if t does not start with a field.
