@@ -58,7 +58,7 @@ func (s settings) New(env policy.Env) (policy.Evictor, policy.Traits, error) {
 		return nil, policy.Traits{}, fmt.Errorf("lfu: LogFactor is %d, want 1 or more, or lfu.Linear", factor)
 	}
 	if decay < time.Millisecond {
-		return nil, policy.Traits{}, fmt.Errorf("lfu: DecayTime is %v, want 1ms or more, or lfu.NoDecay", decay)
+		return nil, policy.Traits{}, fmt.Errorf("lfu: DecayTime is %v, want at least 1ms, or lfu.NoDecay", decay)
 	}
 	l := &lfu{random: env.Random}
 	if decay != NoDecay {

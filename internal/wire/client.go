@@ -88,7 +88,7 @@ func New(rdb redis.UniversalClient, o Options) (*Client, error) {
 	o.MaxCommands = cmp.Or(o.MaxCommands, 100)
 
 	if v := reflect.ValueOf(rdb); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("Redis is required")
+		return nil, errors.New("Redis is required") //nolint:staticcheck // an option's name
 	}
 	c := &Client{opts: o, rdb: rdb}
 	c.lanes.Store(&map[*redis.Client]*lane{})
@@ -105,10 +105,10 @@ func New(rdb redis.UniversalClient, o Options) (*Client, error) {
 		}
 		return share(rdb.Options(), c), nil
 	case *redis.Ring:
-		return nil, errors.New("Redis is a redis.Ring, which moves keys to another server when one seems down " +
+		return nil, errors.New("Redis is a redis.Ring, which moves keys to another server when one seems down " + //nolint:staticcheck // an option's name
 			"and so brings old values back; use one server, Sentinel or Redis Cluster")
 	default:
-		return nil, fmt.Errorf("Redis is a %T; pass a *redis.Client or a *redis.ClusterClient", rdb)
+		return nil, fmt.Errorf("Redis is a %T; pass a *redis.Client or a *redis.ClusterClient", rdb) //nolint:staticcheck // an option's name
 	}
 }
 

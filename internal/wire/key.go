@@ -19,10 +19,10 @@ type Key interface {
 // CheckName returns why name cannot be the Name option of anything kept in Redis, or nil.
 func CheckName(name string) error {
 	if name == "" {
-		return errors.New("Name is required")
+		return errors.New("Name is required") //nolint:staticcheck // an option's name
 	}
 	if strings.HasPrefix(name+":", Reserved) {
-		return fmt.Errorf("Name %q uses the prefix %q, which is reserved for hotset's own keys", name, Reserved)
+		return fmt.Errorf("Name %q uses the prefix %q, which is reserved for hotset's own keys", name, Reserved) //nolint:staticcheck // an option's name
 	}
 	return nil
 }
