@@ -77,7 +77,8 @@ func TestInstall(t *testing.T) {
 	// A module cache of its own keeps made-up versions out of the user's, which serves as the first proxy.
 	proxies := "file://" + here.run("go", "env", "GOMODCACHE") + "/cache/download," + here.run("go", "env", "GOPROXY")
 	isolated := []string{
-		"GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw", "GOSUMDB=off", "GOWORK=off", "GIT_ALLOW_PROTOCOL=file",
+		"GOFLAGS=-modcacherw -gcflags=" + module + "/...=-l", // each version is compiled anew, and inlining is half of that
+		"GOMODCACHE=" + t.TempDir(), "GOSUMDB=off", "GOWORK=off", "GIT_ALLOW_PROTOCOL=file",
 	}
 
 	at := func(version string) func(shell) {
@@ -95,9 +96,11 @@ func TestInstall(t *testing.T) {
 			"GIT_CONFIG_KEY_0=url.file://"+repo.dir+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module), at("main"))
 	})
 	t.Run("from a checkout", func(t *testing.T) {
-		tryAsNewUser(t, append(isolated, "GOPROXY="+proxies), func(user shell) {
-			user.run("go", "-C", repo.dir, "install", "./cmd/hotset")
-			user.run("go", "mod", "edit", "-replace", module+"="+repo.dir)
+		checkout, err := filepath.Abs(root)
+		require.NoError(t, err)
+		tryAsNewUser(t, []string{"GOWORK=off"}, func(user shell) {
+			user.run("go", "-C", checkout, "install", "./cmd/hotset")
+			user.run("go", "mod", "edit", "-replace", module+"="+checkout)
 			user.run("go", "get", ".")
 		})
 	})

@@ -20,9 +20,11 @@ func BenchmarkSeeWrite(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				want, start := strconv.Itoa(i), time.Now()
 				check(b, writer.set(background, k, want))
-				for got, err := "", error(nil); got != want; runtime.Gosched() {
-					got, err = reader.get(background, k)
-					check(b, err)
+				for ; ; runtime.Gosched() {
+					got, err := reader.get(background, k)
+					if check(b, err); got == want {
+						break
+					}
 				}
 				times = append(times, time.Since(start))
 			}
