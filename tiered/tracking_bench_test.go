@@ -28,23 +28,6 @@ func reportPercentiles(b *testing.B, times []time.Duration, percents ...float64)
 	}
 }
 
-// BenchmarkTrackingDelay times from the start of one instance's Set until another's Get, which held the old value, returns the new.
-func BenchmarkTrackingDelay(b *testing.B) {
-	s := redistest.Start(b)
-	writer, reader := open(b, s.Client(), textOptions{}), open(b, s.Client(), textOptions{})
-	var times []time.Duration
-	for i := 0; b.Loop(); i++ {
-		hold(b, reader, "k")
-		value, start := strconv.Itoa(i), time.Now()
-		require.NoError(b, writer.Set(b.Context(), "k", value))
-		for got := ""; got != value; runtime.Gosched() {
-			got, _ = reader.Get(b.Context(), "k")
-		}
-		times = append(times, time.Since(start))
-	}
-	reportPercentiles(b, times, 50, 99)
-}
-
 func cpuTime(b *testing.B, s *redistest.Server) (total time.Duration) {
 	b.Helper()
 	for _, field := range regexp.MustCompile(`used_cpu_(?:sys|user):([\d.]+)`).FindAllStringSubmatch(s.Do("INFO", "cpu").String(), -1) {

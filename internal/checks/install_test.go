@@ -100,8 +100,8 @@ func TestInstall(t *testing.T) {
 		require.NoError(t, err)
 		tryAsNewUser(t, []string{"GOWORK=off"}, func(user shell) {
 			user.run("go", "-C", checkout, "install", "./cmd/hotset")
-			user.run("go", "mod", "edit", "-replace", module+"="+checkout)
-			user.run("go", "get", ".")
+			user.run("go", "mod", "edit", "-require", module+"@v0.0.0", "-replace", module+"="+checkout)
+			user.run("go", "mod", "tidy")
 		})
 	})
 }

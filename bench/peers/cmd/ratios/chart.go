@@ -33,5 +33,6 @@ func (t *table) draw(file string) error {
 		}
 		p.Add(bar)
 	}
+	p.Y.Min, p.Y.Max = -0.6, float64(len(names))-0.4
 	return p.Save(16*vg.Centimeter, 8*vg.Centimeter, file)
 }
