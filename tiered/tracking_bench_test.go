@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"sync"
