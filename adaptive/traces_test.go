@@ -3,7 +3,6 @@
 package adaptive_test
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -12,14 +11,12 @@ import (
 
 	"github.com/hotset-cache/hotset/bench/sim"
 	"github.com/hotset-cache/hotset/bench/trace"
+	"github.com/hotset-cache/hotset/internal/tracetest"
 )
 
 // The replays run on one goroutine each, so the race detector would only slow them.
 func TestHitRatiosOnRealTraces(t *testing.T) {
-	dir := os.Getenv("HOTSET_TRACES")
-	if dir == "" {
-		t.Skip("HOTSET_TRACES names no folder of traces")
-	}
+	dir := tracetest.Dir(t)
 	files, err := filepath.Glob(filepath.Join(dir, "*.txt.zst"))
 	require.NoError(t, err)
 	require.NotEmpty(t, files)

@@ -15,14 +15,12 @@ import (
 
 	"github.com/hotset-cache/hotset/bench/sim"
 	"github.com/hotset-cache/hotset/bench/trace"
+	"github.com/hotset-cache/hotset/internal/tracetest"
 )
 
 // peers.tsv gives hit ratios from independent models, to two decimals.
 func TestReferencesMatchIndependentModelsOnRealTraces(t *testing.T) {
-	dir := os.Getenv("HOTSET_TRACES")
-	if dir == "" {
-		t.Skip("HOTSET_TRACES names no folder of traces")
-	}
+	dir := tracetest.Dir(t)
 	table, err := os.ReadFile(filepath.Join(dir, "peers.tsv"))
 	require.NoError(t, err)
 	expected, sizes := map[string]map[string]float64{}, map[string][]sim.Size{}

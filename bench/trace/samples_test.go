@@ -11,13 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/hotset-cache/hotset/bench/trace"
+	"github.com/hotset-cache/hotset/internal/tracetest"
 )
 
 func TestPublishedTracesHaveTheirKnownCounts(t *testing.T) {
-	dir := os.Getenv("HOTSET_TRACES")
-	if dir == "" {
-		t.Skip("HOTSET_TRACES names no folder of traces")
-	}
+	dir := tracetest.Dir(t)
 	expected, err := os.ReadFile(filepath.Join(dir, "formats", "expected.tsv"))
 	require.NoError(t, err)
 	rows := strings.Split(strings.TrimSpace(string(expected)), "\n")[1:]

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hotset-cache/hotset/bench/trace"
 	"github.com/hotset-cache/hotset/internal/redistest"
+	"github.com/hotset-cache/hotset/internal/tracetest"
 )
 
 func TestReplayCreditsEachReadToTheTierThatAnswered(t *testing.T) {
@@ -64,10 +65,7 @@ func TestReplayNamesABadFlag(t *testing.T) {
 
 func TestReplayOfARealTraceLoadsEachKeyOnce(t *testing.T) {
 	t.Parallel()
-	if os.Getenv("HOTSET_TRACES") == "" {
-		t.Skip("HOTSET_TRACES is not set")
-	}
-	path := filepath.Join(os.Getenv("HOTSET_TRACES"), "web07.txt.zst")
+	path := filepath.Join(tracetest.Dir(t), "web07.txt.zst")
 	src, err := trace.Open(path, trace.Options{})
 	require.NoError(t, err)
 	defer src.Close()
